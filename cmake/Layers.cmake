@@ -1,0 +1,44 @@
+# Each layer is a static library that names the layers it may use, so the linker enforces the
+# architecture.
+add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers
+                    -ffunction-sections -fdata-sections)
+add_link_options(-fuse-ld=lld -B${LLVM_TOOLS_BINARY_DIR} LINKER:--gc-sections)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+      env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1
+      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${CCACHE})
+endif()
+
+# Parsing MLIR's headers is most of the time that a file takes to compile, so it is done once.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/MlirHeaders.cpp CONTENT "")
+add_library(attile-mlir-headers OBJECT ${PROJECT_BINARY_DIR}/MlirHeaders.cpp)
+target_include_directories(attile-mlir-headers SYSTEM PRIVATE ${LLVM_INCLUDE_DIR})
+target_compile_options(attile-mlir-headers PRIVATE -O1)
+target_precompile_headers(attile-mlir-headers PRIVATE
+  <mlir/Dialect/Arith/IR/Arith.h> <mlir/Dialect/Math/IR/Math.h> <mlir/Dialect/SCF/IR/SCF.h>
+  <mlir/IR/Builders.h> <mlir/IR/BuiltinOps.h> <mlir/IR/IRMapping.h> <mlir/IR/Matchers.h>
+  <mlir/IR/PatternMatch.h> <mlir/Interfaces/FunctionInterfaces.h> <mlir/Pass/Pass.h>
+  <llvm/ADT/TypeSwitch.h>)
+
+# attile_layer(<name> [MLIR] SOURCES <file>... [USES <target>...])
+#
+# MLIR marks a library whose files include MLIR. They share the precompiled header, and are built
+# at -O1: their time is spent inside LLVM's libraries, and -O2 only slows the build.
+function(attile_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "MLIR" "" "SOURCES;USES")
+  add_library(${name} STATIC ${layer_SOURCES})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PUBLIC ${layer_USES})
+  if(layer_MLIR)
+    target_include_directories(${name} SYSTEM PUBLIC ${LLVM_INCLUDE_DIR} ${PROJECT_BINARY_DIR})
+    target_compile_options(${name} PRIVATE -O1)
+    target_precompile_headers(${name} REUSE_FROM attile-mlir-headers)
+    foreach(library IN LISTS layer_USES)
+      if(library MATCHES "^(MLIR|LLVM)")
+        attile_link_llvm_statically(${library})
+      endif()
+    endforeach()
+  endif()
+endfunction()

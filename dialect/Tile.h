@@ -1,0 +1,51 @@
+// The `tile` dialect. TileOps.td is its specification.
+
+#ifndef ATTILE_DIALECT_TILE_H
+#define ATTILE_DIALECT_TILE_H
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+
+namespace attile::tile {
+
+/// The shape of a tile; empty for a scalar.
+llvm::ArrayRef<int64_t> shapeOf(mlir::Type type);
+
+} // namespace attile::tile
+
+#include "dialect/TileDialect.h.inc"
+#include "dialect/TileEnums.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "dialect/TileTypes.h.inc"
+
+#include "dialect/TileInterfaces.h.inc"
+#define GET_OP_CLASSES
+#include "dialect/TileOps.h.inc"
+
+namespace attile::tile {
+
+/// The launch argument that `view` is, or is a slice of.
+mlir::BlockArgument rootOf(mlir::Value view);
+
+/// What the source calls the tensor behind `view`.
+llvm::StringRef nameOf(mlir::Value view);
+
+/// The `[%i, %start to %stop]` of an AccessOpInterface, and its rules.
+mlir::ParseResult
+parseBox(mlir::OpAsmParser &parser,
+         llvm::SmallVectorImpl<mlir::OpAsmParser::UnresolvedOperand> &indices,
+         llvm::SmallVectorImpl<mlir::OpAsmParser::UnresolvedOperand> &stops,
+         mlir::DenseI32ArrayAttr &axes);
+void printBox(mlir::OpAsmPrinter &printer, mlir::Operation *op,
+              mlir::OperandRange indices, mlir::OperandRange stops,
+              llvm::ArrayRef<int32_t> axes);
+mlir::LogicalResult verifyBox(AccessOpInterface op, mlir::Type element);
+
+} // namespace attile::tile
+
+#endif // ATTILE_DIALECT_TILE_H

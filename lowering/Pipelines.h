@@ -1,0 +1,42 @@
+// The two pipelines between the front end and the back ends.
+
+#ifndef ATTILE_LOWERING_PIPELINES_H
+#define ATTILE_LOWERING_PIPELINES_H
+
+#include "dialect/Tile.h"
+
+#include <string>
+#include <vector>
+
+namespace attile::lowering {
+
+/// What the lowering must know about a GPU.
+struct Target {
+  std::string arch;
+  int64_t sharedBytes = 0;
+  /// How much data the running blocks can share through the L2 cache.
+  int64_t cacheBytes = 0;
+};
+
+/// The target called `arch`, such as "sm_90a", if there is one.
+std::optional<Target> findTarget(llvm::StringRef arch);
+
+/// Compiles in that the last axis of the view `argument` has stride 1, and that
+/// its address and other strides are multiples of 16 bytes, none negative.
+void setAligned(tile::LaunchOp launch, unsigned argument);
+bool isAligned(mlir::Value view);
+
+/// Prepares tile IR for any back end: simplifies it, fuses products with their
+/// sums, and turns predicates into loop bounds and scalar tests.
+mlir::LogicalResult optimize(tile::LaunchOp launch);
+
+/// Turns optimised tile IR into scheduled IR. Errors are diagnostics, and each
+/// slower route that it takes is a remark.
+mlir::LogicalResult schedule(tile::LaunchOp launch, const Target &target);
+
+/// Makes every pass, and both pipelines, available to `attile-opt`.
+void registerPasses();
+
+} // namespace attile::lowering
+
+#endif // ATTILE_LOWERING_PIPELINES_H
