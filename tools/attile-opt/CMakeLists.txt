@@ -1,5 +1,5 @@
 attile_layer(attile-opt-main MLIR
   SOURCES Main.cpp
-  USES attile-dialect MLIROptLib MLIRTransforms LLVMRemarks)
+  USES attile-lowering MLIROptLib MLIRTransforms LLVMRemarks)
 add_executable(attile-opt $<TARGET_OBJECTS:attile-opt-main>)
 target_link_libraries(attile-opt PRIVATE attile-opt-main)

@@ -1,6 +1,7 @@
 // attile-opt: runs passes on tile IR and scheduled IR, for tests and study.
 
 #include "dialect/Sched.h"
+#include "lowering/Pipelines.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"
@@ -10,6 +11,7 @@ int main(int argc, char **argv) {
   registry.insert<attile::tile::TileDialect, attile::sched::SchedDialect>();
   mlir::registerCanonicalizerPass();
   mlir::registerCSEPass();
+  attile::lowering::registerPasses();
   return mlir::asMainReturnCode(
       mlir::MlirOptMain(argc, argv, "attile's optimiser\n", registry));
 }

@@ -1,0 +1,265 @@
+#include "lowering/Intervals.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Matchers.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace attile;
+using namespace attile::lowering;
+
+static unsigned widthOf(Type type) {
+  return getElementTypeOrSelf(type).getIntOrFloatBitWidth();
+}
+
+static Interval point(Value scalar) {
+  APInt constant;
+  if (matchPattern(scalar, m_ConstantInt(&constant)))
+    return {scalar, scalar, constant.getSignificantBits()};
+  auto widened = scalar.getDefiningOp<arith::ExtSIOp>();
+  return {scalar, scalar,
+          widthOf((widened ? widened.getIn() : scalar).getType())};
+}
+
+Intervals::Intervals(Emitter &emit, scf::ForOp loop, Value first, Value last)
+    : emit(emit), loop(loop) {
+  known[loop.getInductionVar()] = {first, last, widthOf(first.getType())};
+}
+
+Interval Intervals::of(Value value) {
+  if (auto found = known.find(value); found != known.end())
+    return found->second;
+  Interval bounds = evaluate(value);
+  if (!bounds.low)
+    bounds = anything(getElementTypeOrSelf(value));
+  return known[value] = bounds;
+}
+
+Interval Intervals::anything(Type type) {
+  unsigned width = widthOf(type);
+  if (width == 1)
+    return {emit.truth(false), emit.truth(true), 1};
+  return {emit.integer(type, llvm::minIntN(width)),
+          emit.integer(type, llvm::maxIntN(width)), width};
+}
+
+Interval Intervals::orAnything(Value holds, Interval bounds) {
+  if (matchPattern(holds, m_One()))
+    return bounds;
+  Interval whole = anything(bounds.low.getType());
+  return {emit.select(holds, bounds.low, whole.low),
+          emit.select(holds, bounds.high, whole.high), whole.bits};
+}
+
+/// Gives no bounds if nothing is known.
+Interval Intervals::evaluate(Value value) {
+  bool isScalar = !isa<RankedTensorType>(value.getType());
+  if (isScalar && (!loop || loop.isDefinedOutsideOfLoop(value)))
+    return point(value);
+  Operation *op = value.getDefiningOp();
+  if (!op || op->getNumResults() != 1 || op->getNumRegions() != 0)
+    return {};
+  if (SplatElementsAttr uniform; matchPattern(value, m_Constant(&uniform)))
+    return point(
+        arith::ConstantOp::create(emit, uniform.getSplatValue<TypedAttr>()));
+  if (isa<tile::SplatOp, tile::BroadcastOp, tile::ReshapeOp, tile::TransposeOp,
+          tile::ExtractOp>(op))
+    return of(op->getOperand(0));
+  if (Interval exact = evaluateExactly(op); exact.low)
+    return exact;
+  return widthOf(value.getType()) == 1 ? evaluatePredicate(op)
+                                       : evaluateInteger(op);
+}
+
+/// An elementwise operation on points is that operation on scalars.
+Interval Intervals::evaluateExactly(Operation *op) {
+  if (!op->hasTrait<OpTrait::Elementwise>() && !isa<arith::ConstantOp>(op))
+    return {};
+  IRMapping points;
+  for (Value operand : op->getOperands()) {
+    if (!getElementTypeOrSelf(operand).isInteger() || !of(operand).isPoint())
+      return {};
+    points.map(operand, of(operand).low);
+  }
+  Value result = emit.clone(*op, points)->getResult(0);
+  result.setType(getElementTypeOrSelf(result));
+  return point(result);
+}
+
+Interval Intervals::evaluatePredicate(Operation *op) {
+  auto operand = [&](unsigned index) { return of(op->getOperand(index)); };
+  auto both = [&](Interval a, Interval b) {
+    return Interval{emit.both(a.low, b.low), emit.both(a.high, b.high), 1};
+  };
+  auto either = [&](Interval a, Interval b) {
+    return Interval{emit.either(a.low, b.low), emit.either(a.high, b.high), 1};
+  };
+  auto negate = [&](Interval a) {
+    return Interval{emit.negate(a.high), emit.negate(a.low), 1};
+  };
+  auto choose = [&](Interval condition, Interval a, Interval b) {
+    Interval first = both(condition, a);
+    return either(first, both(negate(condition), b));
+  };
+  // Evaluated in order, so that the code is the same under any compiler.
+  for (Value value : op->getOperands())
+    if (getElementTypeOrSelf(value).isInteger())
+      of(value);
+  return TypeSwitch<Operation *, Interval>(op)
+      .Case([&](arith::AndIOp) { return both(operand(0), operand(1)); })
+      .Case([&](arith::OrIOp) { return either(operand(0), operand(1)); })
+      .Case([&](arith::XOrIOp) {
+        return choose(operand(1), negate(operand(0)), operand(0));
+      })
+      .Case([&](arith::SelectOp) {
+        return choose(operand(0), operand(1), operand(2));
+      })
+      .Case([&](tile::HiddenOp) {
+        return Interval{emit.negate(operand(0).high), emit.truth(true), 1};
+      })
+      .Case([&](arith::CmpIOp comparison) { return compare(comparison); })
+      .Default(Interval());
+}
+
+Interval Intervals::compare(arith::CmpIOp op) {
+  using enum arith::CmpIPredicate;
+  if (widthOf(op.getLhs().getType()) == 1)
+    return {};
+  Interval a = of(op.getLhs()), b = of(op.getRhs());
+  switch (arith::CmpIPredicate predicate = op.getPredicate()) {
+  case slt:
+  case sle:
+    return {emit.compare(predicate, a.high, b.low),
+            emit.compare(predicate, a.low, b.high), 1};
+  case sgt:
+  case sge:
+    return {emit.compare(predicate, a.low, b.high),
+            emit.compare(predicate, a.high, b.low), 1};
+  case eq:
+  case ne: {
+    Value all = emit.ge(a.low, b.high), some = emit.le(a.low, b.high);
+    all = emit.both(all, emit.le(a.high, b.low));
+    some = emit.both(some, emit.ge(a.high, b.low));
+    if (predicate == eq)
+      return {all, some, 1};
+    return {emit.negate(some), emit.negate(all), 1};
+  }
+  default:
+    return {};
+  }
+}
+
+Interval Intervals::evaluateInteger(Operation *op) {
+  Type type = getElementTypeOrSelf(op->getResult(0));
+  auto operand = [&](unsigned index) { return of(op->getOperand(index)); };
+  return TypeSwitch<Operation *, Interval>(op)
+      .Case([&](tile::IotaOp iota) {
+        Interval last = point(emit.i32(iota.getType().getNumElements() - 1));
+        return Interval{emit.i32(0), last.high, last.bits};
+      })
+      .Case<arith::AddIOp, arith::SubIOp, arith::MulIOp>(
+          [&](auto) { return calculate(op); })
+      .Case<arith::DivSIOp, arith::FloorDivSIOp, arith::CeilDivSIOp,
+            arith::DivUIOp, arith::ShRSIOp>([&](auto) { return divide(op); })
+      .Case<arith::MinSIOp, arith::MaxSIOp>([&]<typename OpT>(OpT) {
+        Interval a = operand(0), b = operand(1);
+        return Interval{emit.binary<OpT>(a.low, b.low),
+                        emit.binary<OpT>(a.high, b.high),
+                        std::max(a.bits, b.bits)};
+      })
+      .Case<arith::ExtSIOp, arith::ExtUIOp>([&]<typename OpT>(OpT widen) {
+        // Each keeps the order of one kind of operand: integers, or predicates.
+        if (isa<arith::ExtUIOp>(op) != (widthOf(widen.getIn().getType()) == 1))
+          return Interval();
+        Interval a = operand(0);
+        return Interval{emit.createOrFold<OpT>(type, a.low),
+                        emit.createOrFold<OpT>(type, a.high),
+                        std::max(a.bits, 2U)};
+      })
+      .Case([&](arith::TruncIOp) { return narrow(operand(0), type); })
+      .Case([&](math::AbsIOp) {
+        Interval a = operand(0);
+        Value zero = emit.zero(type);
+        Value low = emit.max(emit.max(emit.sub(zero, a.high), a.low), 0);
+        Value high = emit.max(emit.sub(zero, a.low), a.high);
+        return orAnything(emit.gt(a.low, llvm::minIntN(widthOf(type))),
+                          {low, high, widthOf(type)});
+      })
+      .Case([&](arith::SelectOp) {
+        Interval condition = operand(0), a = operand(1), b = operand(2);
+        auto choose = [&](Value first, Value second, Value mixed) {
+          return emit.select(condition.low, first,
+                             emit.select(condition.high, mixed, second));
+        };
+        return Interval{choose(a.low, b.low, emit.min(a.low, b.low)),
+                        choose(a.high, b.high, emit.max(a.high, b.high)),
+                        std::max(a.bits, b.bits)};
+      })
+      .Default(Interval());
+}
+
+/// A sum, a difference or a product. One that might wrap is calculated in 64
+/// bits, and is anything if it does.
+Interval Intervals::calculate(Operation *op) {
+  Interval a = of(op->getOperand(0)), b = of(op->getOperand(1));
+  Type type = a.low.getType();
+  unsigned bits =
+      isa<arith::MulIOp>(op) ? a.bits + b.bits : std::max(a.bits, b.bits) + 1;
+  bool mayWrap =
+      bits > widthOf(type) &&
+      !cast<arith::ArithIntegerOverflowFlagsInterface>(op).hasNoSignedWrap();
+  if (mayWrap && bits > 64)
+    return {};
+  if (mayWrap)
+    for (Value *bound : {&a.low, &a.high, &b.low, &b.high})
+      *bound = emit.createOrFold<arith::ExtSIOp>(emit.getI64Type(), *bound);
+
+  Interval result;
+  if (isa<arith::AddIOp>(op)) {
+    result = {emit.add(a.low, b.low), emit.add(a.high, b.high)};
+  } else if (isa<arith::SubIOp>(op)) {
+    result = {emit.sub(a.low, b.high), emit.sub(a.high, b.low)};
+  } else if (APInt factor; matchPattern(b.low, m_ConstantInt(&factor)) &&
+                           factor.isNonNegative() &&
+                           of(op->getOperand(1)).isPoint()) {
+    result = {emit.mul(a.low, b.low), emit.mul(a.high, b.low)};
+  } else {
+    result.low = result.high = emit.mul(a.low, b.low);
+    for (Value corner : {emit.mul(a.low, b.high), emit.mul(a.high, b.low),
+                         emit.mul(a.high, b.high)})
+      result = {emit.min(result.low, corner), emit.max(result.high, corner)};
+  }
+  result.bits = std::min(bits, widthOf(result.low.getType()));
+  return mayWrap ? narrow(result, type) : result;
+}
+
+/// Dividing by a positive point, or shifting by one, keeps the order.
+Interval Intervals::divide(Operation *op) {
+  Interval a = of(op->getOperand(0)), b = of(op->getOperand(1));
+  if (!b.isPoint())
+    return {};
+  auto apply = [&](Value bound) {
+    return emit
+        .create(emit.getLoc(), op->getName().getIdentifier(), {bound, b.low},
+                bound.getType())
+        ->getResult(0);
+  };
+  Value ordered = emit.ge(b.low, 0);
+  if (isa<arith::DivUIOp>(op))
+    ordered = emit.both(ordered, emit.ge(a.low, 0));
+  // A dividend at the type's minimum is no element's, and must not meet -1.
+  b.low = emit.select(ordered, b.low, 1);
+  return orAnything(ordered, {apply(a.low), apply(a.high), a.bits});
+}
+
+Interval Intervals::narrow(Interval wide, Type type) {
+  unsigned width = widthOf(type);
+  Interval result{emit.createOrFold<arith::TruncIOp>(type, wide.low),
+                  emit.createOrFold<arith::TruncIOp>(type, wide.high),
+                  std::min(wide.bits, width)};
+  if (wide.bits <= width)
+    return result;
+  Value fits = emit.ge(wide.low, llvm::minIntN(width));
+  return orAnything(emit.both(fits, emit.le(wide.high, llvm::maxIntN(width))),
+                    result);
+}

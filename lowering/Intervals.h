@@ -1,0 +1,57 @@
+// Evaluates a tile's expression on intervals, in scalar code.
+//
+// For `cols.index[None, :] <= rows.index[:, None]`, with rows 128 to 255 and
+// columns 256 to 383, the left side lies in [256, 383] and the right in
+// [128, 255]. The comparison is true everywhere if 383 <= 128, and somewhere
+// only if 256 <= 255. So it lies in [false, false], and no tile was built.
+
+#ifndef ATTILE_LOWERING_INTERVALS_H
+#define ATTILE_LOWERING_INTERVALS_H
+
+#include "lowering/Emitter.h"
+
+namespace attile::lowering {
+
+/// Scalars that bound every element of a value, inclusively. For a predicate,
+/// `low` says "all" and `high` says "some, perhaps".
+struct Interval {
+  mlir::Value low;
+  mlir::Value high;
+  /// Both bounds fit a signed integer of this many bits.
+  unsigned bits = 0;
+
+  bool isPoint() const { return low == high; }
+};
+
+class Intervals {
+public:
+  /// Code goes where `emit` inserts, and scalars are exact points.
+  explicit Intervals(Emitter &emit) : emit(emit) {}
+
+  /// Code goes before `loop`, and covers its iterations `first` to `last`.
+  Intervals(Emitter &emit, mlir::scf::ForOp loop, mlir::Value first,
+            mlir::Value last);
+
+  /// `value` is an integer or a predicate, as a scalar or a tile.
+  Interval of(mlir::Value value);
+
+private:
+  Interval evaluate(mlir::Value value);
+  Interval evaluateExactly(mlir::Operation *op);
+  Interval evaluatePredicate(mlir::Operation *op);
+  Interval evaluateInteger(mlir::Operation *op);
+  Interval compare(mlir::arith::CmpIOp op);
+  Interval calculate(mlir::Operation *op);
+  Interval divide(mlir::Operation *op);
+  Interval narrow(Interval wide, mlir::Type type);
+  Interval orAnything(mlir::Value holds, Interval bounds);
+  Interval anything(mlir::Type type);
+
+  Emitter &emit;
+  mlir::scf::ForOp loop;
+  llvm::DenseMap<mlir::Value, Interval> known;
+};
+
+} // namespace attile::lowering
+
+#endif // ATTILE_LOWERING_INTERVALS_H

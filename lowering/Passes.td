@@ -1,0 +1,61 @@
+#ifndef ATTILE_LOWERING_PASSES_TD
+#define ATTILE_LOWERING_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class LaunchPass<string name, string what> : Pass<name, "::attile::tile::LaunchOp"> {
+  let summary = what;
+}
+
+class SchedPass<string name, string what> : LaunchPass<name, what> {
+  let dependentDialects = ["::attile::sched::SchedDialect"];
+}
+
+//===----------------------------------------------------------------------===//
+// For every back end, in the order that they run
+//===----------------------------------------------------------------------===//
+
+def TileFusePass : LaunchPass<"tile-fuse",
+  "Fold sums into dots, and scales and conversions into softmax steps">;
+
+def TileFindTrendPass : LaunchPass<"tile-find-trend",
+  "Note whether a grid's points differ in work, and which end is heavier">;
+
+def TileBoundLoopsPass : LaunchPass<"tile-bound-loops",
+  "Narrow each loop to its first and last iteration that is not skipped">;
+
+def TileGuardMasksPass : LaunchPass<"tile-guard-masks",
+  "Apply a mask only to the tiles that it may change">;
+
+def TileExpandHiddenPass : LaunchPass<"tile-expand-hidden",
+  "Replace tile.hidden with scalar code on intervals">;
+
+//===----------------------------------------------------------------------===//
+// For GPUs, in the order that they run
+//===----------------------------------------------------------------------===//
+
+def TileDecomposePass : LaunchPass<"tile-decompose",
+  "Rewrite what the hardware lacks in terms of what it has">;
+
+def TileCheckBoundsPass : LaunchPass<"tile-check-bounds",
+  "Make the check of each access an assert, and fold slices into accesses">;
+
+def SchedPartitionPass : SchedPass<"sched-partition",
+  "Give each tile a layout and each group its share; route tiles through rings">;
+
+def SchedSplitRolesPass : SchedPass<"sched-split-roles",
+  "Divide a grid's body among a scheduler, a producer and consumers">;
+
+def SchedRotatePass : SchedPass<"sched-rotate",
+  "Issue a loop's last dot with the first dot of its next step, under a turn">;
+
+def SchedOverlapDotsPass : SchedPass<"sched-overlap-dots",
+  "Start dots early and wait for them late">;
+
+def SchedAllocatePass : SchedPass<"sched-allocate",
+  "Choose the depth and the place of each ring"> {
+  let options = [Option<"sharedBytes", "shared-bytes", "int64_t", "232448",
+                        "The shared memory of one block">];
+}
+
+#endif // ATTILE_LOWERING_PASSES_TD

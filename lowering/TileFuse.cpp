@@ -1,0 +1,92 @@
+// Folds into dots and softmax steps the arithmetic that they do for free.
+
+#include "lowering/Passes.h"
+
+#include "mlir/IR/Matchers.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+using namespace mlir;
+using namespace attile;
+
+namespace attile::lowering {
+#define GEN_PASS_DEF_TILEFUSEPASS
+#include "lowering/Passes.h.inc"
+} // namespace attile::lowering
+
+/// Whether `value` is a running sum: one that a loop carries, a product, or
+/// what a softmax step rescaled. Anything else, such as a bias, is better added
+/// afterwards, since the dot would have to wait for it.
+static bool isRunningSum(Value value) {
+  return isa<BlockArgument>(value) ||
+         isa<tile::DotOp, tile::SoftmaxStepOp, scf::IfOp, scf::ForOp>(
+             value.getDefiningOp());
+}
+
+/// acc + dot(a, b) -> dot(a, b, acc)
+static LogicalResult fuseSum(arith::AddFOp sum, PatternRewriter &rewriter) {
+  for (unsigned side : {1, 0}) {
+    auto dot = sum->getOperand(side).getDefiningOp<tile::DotOp>();
+    Value acc = sum->getOperand(1 - side);
+    if (!dot || dot.getAcc() || !dot->hasOneUse() ||
+        dot->getBlock() != sum->getBlock())
+      continue;
+    if (matchPattern(acc, m_AnyZeroFloat()))
+      acc = nullptr;
+    else if (!isRunningSum(acc))
+      continue;
+    rewriter.replaceOp(
+        sum, tile::DotOp::create(rewriter, dot.getLoc(), dot.getType(),
+                                 dot.getA(), dot.getB(), acc, dot.getTf32()));
+    return success();
+  }
+  return failure();
+}
+
+/// softmax_step(scores * scale) -> softmax_step(scores, scale)
+static LogicalResult fuseScale(tile::SoftmaxStepOp step,
+                               PatternRewriter &rewriter) {
+  auto product = step.getScores().getDefiningOp<arith::MulFOp>();
+  if (!product || step.getScale())
+    return failure();
+  for (unsigned side : {1, 0}) {
+    Value factor = product->getOperand(side), scale;
+    if (auto splat = factor.getDefiningOp<tile::SplatOp>())
+      scale = splat.getSource();
+    else if (SplatElementsAttr all; matchPattern(factor, m_Constant(&all)))
+      scale = arith::ConstantOp::create(rewriter, step.getLoc(),
+                                        all.getSplatValue<TypedAttr>());
+    else
+      continue;
+    rewriter.modifyOpInPlace(step, [&] {
+      step.getScoresMutable().assign(product->getOperand(1 - side));
+      step.getScaleMutable().assign(scale);
+    });
+    return success();
+  }
+  return failure();
+}
+
+/// truncf(softmax_step(...).weights) -> softmax_step(...).weights
+static LogicalResult fuseRounding(arith::TruncFOp rounding,
+                                  PatternRewriter &rewriter) {
+  auto step = rounding.getIn().getDefiningOp<tile::SoftmaxStepOp>();
+  if (!step || rounding.getIn() != step.getWeights() ||
+      !step.getWeights().hasOneUse() ||
+      !step.getWeights().getType().getElementType().isF32())
+    return failure();
+  rewriter.modifyOpInPlace(
+      step, [&] { step->getResult(0).setType(rounding.getType()); });
+  rewriter.replaceOp(rounding, step.getWeights());
+  return success();
+}
+
+namespace {
+struct TileFuse : lowering::impl::TileFusePassBase<TileFuse> {
+  void runOnOperation() override {
+    RewritePatternSet patterns(&getContext());
+    patterns.add(fuseSum).add(fuseScale).add(fuseRounding);
+    if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
+      signalPassFailure();
+  }
+};
+} // namespace
