@@ -26,4 +26,11 @@ std::string_view nameOf(DType dtype) {
   return DTypes[static_cast<int>(dtype)].name;
 }
 
+std::optional<DType> findDType(std::string_view name) {
+  for (std::size_t i = 0; i < DTypes.size(); ++i)
+    if (DTypes[i].name == name)
+      return static_cast<DType>(i);
+  return std::nullopt;
+}
+
 } // namespace attile

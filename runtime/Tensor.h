@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <variant>
 
@@ -23,9 +24,11 @@ enum class DType : std::uint8_t {
 };
 
 /// Bytes in one element. A bool takes one.
-int sizeOf(DType dtype);
+[[gnu::visibility("default")]] int sizeOf(DType dtype);
 /// The type as the kernel language spells it.
-std::string_view nameOf(DType dtype);
+[[gnu::visibility("default")]] std::string_view nameOf(DType dtype);
+[[gnu::visibility("default")]] std::optional<DType>
+findDType(std::string_view name);
 
 constexpr int MaxRank = 8;
 

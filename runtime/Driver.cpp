@@ -1,0 +1,44 @@
+#include "runtime/Driver.h"
+
+#include "runtime/Try.h"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+
+namespace attile::cuda {
+
+static Expected<Driver> openDriver() {
+  // Never closed: whoever else uses the GPU shares it.
+  void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (!library)
+    return fail(ErrorKind::Device,
+                fmt::format("cannot open NVIDIA's driver: {}", dlerror()));
+  Driver driver{};
+#define ATTILE_FIND(member, symbol, ...)                                       \
+  driver.member =                                                              \
+      reinterpret_cast<decltype(driver.member)>(dlsym(library, #symbol));      \
+  if (!driver.member)                                                          \
+    return fail(ErrorKind::Device,                                             \
+                "NVIDIA's driver is too old: it lacks " #symbol);
+  ATTILE_DRIVER_FUNCTIONS(ATTILE_FIND)
+#undef ATTILE_FIND
+  ATTILE_TRY(driver.check(driver.init(0), "start NVIDIA's driver"));
+  return driver;
+}
+
+const Expected<Driver> &Driver::get() {
+  // Never destroyed, so that destructors that run at exit may still call it.
+  static const auto *driver = new Expected<Driver>(openDriver());
+  return *driver;
+}
+
+tl::unexpected<Failure> Driver::describe(Status status,
+                                         const char *action) const {
+  const char *text = nullptr;
+  errorString(status, &text);
+  return fail(ErrorKind::Device,
+              fmt::format("cannot {}: {} (CUDA error {})", action,
+                          text ? text : "unknown error", status));
+}
+
+} // namespace attile::cuda

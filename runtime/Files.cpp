@@ -1,0 +1,89 @@
+#include "runtime/Files.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <memory>
+#include <random>
+
+namespace attile {
+
+using File = std::unique_ptr<std::FILE, int (*)(std::FILE *)>;
+
+static tl::unexpected<Failure> cannot(const char *verb,
+                                      const std::filesystem::path &path) {
+  const char *reason = std::strerror(errno);
+  return fail(ErrorKind::File,
+              fmt::format("cannot {} {}: {}", verb, path.string(), reason));
+}
+
+Expected<std::string> readFile(const std::filesystem::path &path) {
+  File file(std::fopen(path.c_str(), "rbe"), std::fclose);
+  struct stat status{};
+  if (!file || fstat(fileno(file.get()), &status) != 0)
+    return cannot("read", path);
+  // A pipe has no size, so read until a request is cut short.
+  std::string contents;
+  std::size_t size = 0;
+  for (std::size_t room = status.st_size + 1; size == contents.size();
+       room *= 2) {
+    contents.resize(room);
+    size += std::fread(contents.data() + size, 1, room - size, file.get());
+  }
+  if (std::ferror(file.get()))
+    return cannot("read", path);
+  contents.resize(size);
+  return contents;
+}
+
+/// Writes `parts` to `descriptor`, and closes it.
+static bool writeAll(int descriptor, std::span<const std::string_view> parts) {
+  File file(fdopen(descriptor, "wb"), std::fclose);
+  if (!file)
+    return false;
+  for (std::string_view part : parts)
+    if (!part.empty() &&
+        std::fwrite(part.data(), 1, part.size(), file.get()) != part.size())
+      return false;
+  return std::fclose(file.release()) == 0;
+}
+
+Expected<> replaceFile(const std::filesystem::path &path,
+                       std::span<const std::string_view> parts, unsigned mode) {
+  struct stat old{};
+  bool exists = stat(path.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) {
+    int descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+    if (descriptor < 0 || !writeAll(descriptor, parts))
+      return cannot("write", path);
+    return {};
+  }
+
+  // Replace what a link points to, and not the link.
+  std::error_code error;
+  std::filesystem::path target = std::filesystem::weakly_canonical(path, error);
+  if (error)
+    target = path;
+  std::filesystem::path draft =
+      target.parent_path() /
+      fmt::format(".attile-{}-{:08x}", getpid(), std::random_device()());
+  int descriptor =
+      open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  if (descriptor < 0)
+    return cannot("write", path);
+  if (exists)
+    fchmod(descriptor, old.st_mode & mode);
+  if (writeAll(descriptor, parts) &&
+      std::rename(draft.c_str(), target.c_str()) == 0)
+    return {};
+  tl::unexpected<Failure> failure = cannot("write", path);
+  unlink(draft.c_str());
+  return failure;
+}
+
+} // namespace attile

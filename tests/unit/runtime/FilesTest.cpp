@@ -1,0 +1,150 @@
+#include "runtime/Files.h"
+#include "runtime/ImageCache.h"
+
+#include <gmock/gmock.h>
+#include <sys/resource.h>
+
+#include <csignal>
+#include <thread>
+
+using namespace attile;
+namespace fs = std::filesystem;
+
+namespace {
+
+class FilesTest : public testing::Test {
+protected:
+  FilesTest() {
+    std::string name = testing::TempDir() + "attile-XXXXXX";
+    folder = mkdtemp(name.data());
+  }
+  ~FilesTest() override { fs::remove_all(folder); }
+
+  static Expected<> write(const fs::path &path, std::string_view text) {
+    return replaceFile(path, std::array{text});
+  }
+
+  /// Runs `work` as if the disk had room for only a few bytes of each file.
+  template <typename Work>
+  static void onAFullDisk(Work work) {
+    rlimit usual{};
+    getrlimit(RLIMIT_FSIZE, &usual);
+    rlimit tight{8, usual.rlim_max};
+    std::signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &tight);
+    work();
+    setrlimit(RLIMIT_FSIZE, &usual);
+  }
+
+  auto filesIn(const fs::path &path) const {
+    return std::distance(fs::directory_iterator(path), {});
+  }
+
+  fs::path folder;
+  KernelImage image{
+      "k",
+      "ptx \xC3\xA9\xFF",
+      384,
+      1024,
+      true,
+      true,
+      {{2, {{1, MapDimension::Extent::Window, 1LL << 33, 64}}, false}},
+      {{ErrorKind::Index, "{}", "i", {{"a.tile", 3, 5}}}}};
+};
+
+TEST_F(FilesTest, AFailedWriteLeavesTheOldFileAndNoOther) {
+  ASSERT_TRUE(write(folder / "a", "old"));
+  Expected<> result;
+  onAFullDisk([&] { result = write(folder / "a", "more than eight bytes"); });
+  EXPECT_THAT(result.error().message, testing::HasSubstr("cannot write"));
+  EXPECT_EQ(readFile(folder / "a"), "old");
+  EXPECT_EQ(filesIn(folder), 1);
+}
+
+TEST_F(FilesTest, ReplacingKeepsLinksAndPermissions) {
+  ASSERT_TRUE(write(folder / "a", "old"));
+  fs::permissions(folder / "a", fs::perms(0640));
+  fs::create_symlink("a", folder / "link");
+  ASSERT_TRUE(write(folder / "link", "new"));
+  EXPECT_EQ(readFile(folder / "a"), "new");
+  EXPECT_EQ(fs::status(folder / "a").permissions(), fs::perms(0640));
+}
+
+TEST_F(FilesTest, ReadingSaysWhyItCannot) {
+  EXPECT_THAT(readFile(folder / "none").error().message,
+              testing::EndsWith("none: No such file or directory"));
+  EXPECT_THAT(readFile(folder).error().message,
+              testing::EndsWith("Is a directory"));
+}
+
+TEST_F(FilesTest, TheCacheKeepsEveryField) {
+  ImageCache cache(folder / "deep" / "cache");
+  EXPECT_FALSE(cache.find("key"));
+  cache.insert("key", image);
+  KernelImage found = cache.find("key").value();
+  EXPECT_EQ(found.name, "k");
+  EXPECT_EQ(found.ptx, image.ptx);
+  EXPECT_EQ(found.threads, 384);
+  EXPECT_EQ(found.sharedBytes, 1024);
+  EXPECT_TRUE(found.persistent && found.drawsWork);
+  EXPECT_THAT(found.maps.at(0),
+              testing::FieldsAre(2, testing::SizeIs(1), false));
+  EXPECT_THAT(
+      found.maps[0].dimensions[0],
+      testing::FieldsAre(1, MapDimension::Extent::Window, 1LL << 33, 64));
+  EXPECT_THAT(found.sites.at(0),
+              testing::FieldsAre(
+                  ErrorKind::Index, "{}", "i",
+                  testing::ElementsAre(testing::FieldsAre("a.tile", 3, 5))));
+}
+
+TEST_F(FilesTest, ADamagedEntryIsAMissAndIsReplaced) {
+  ImageCache cache(folder);
+  cache.insert("key", image);
+  std::string entry = readFile(folder / "key").value();
+  for (std::size_t size = 0; size < entry.size(); ++size) {
+    ASSERT_TRUE(write(folder / "key", entry.substr(0, size)));
+    EXPECT_FALSE(cache.find("key"));
+    std::string flipped = entry;
+    flipped[size] ^= 1;
+    ASSERT_TRUE(write(folder / "key", flipped));
+    EXPECT_FALSE(cache.find("key"));
+  }
+  cache.insert("key", image);
+  EXPECT_TRUE(cache.find("key"));
+}
+
+TEST_F(FilesTest, TheCacheIsPrivate) {
+  ImageCache cache(folder / "cache");
+  cache.insert("key", image);
+  EXPECT_EQ(fs::status(folder / "cache").permissions(), fs::perms(0700));
+  EXPECT_EQ(fs::status(folder / "cache/key").permissions(), fs::perms(0600));
+  fs::permissions(folder / "cache/key", fs::perms(0666));
+  EXPECT_FALSE(cache.find("key"));
+}
+
+TEST_F(FilesTest, ACacheThatCannotBeWrittenStaysEmpty) {
+  ImageCache cache(folder);
+  onAFullDisk([&] { cache.insert("key", image); });
+  EXPECT_EQ(filesIn(folder), 0);
+
+  ASSERT_TRUE(write(folder / "file", ""));
+  ImageCache blocked(folder / "file" / "cache");
+  blocked.insert("key", image);
+  EXPECT_FALSE(blocked.find("key"));
+}
+
+TEST_F(FilesTest, WritersAtOnceLeaveOneWholeEntry) {
+  image.ptx.assign(1 << 16, 'x');
+  auto work = [&] {
+    for (int i = 0; i < 20; ++i)
+      ImageCache(folder).insert("key", image);
+  };
+  {
+    std::jthread first(work), second(work);
+  }
+  EXPECT_EQ(ImageCache(folder).find("key").value().ptx, image.ptx);
+  EXPECT_EQ(filesIn(folder), 1);
+}
+
+} // namespace

@@ -1,0 +1,276 @@
+#include "tests/unit/runtime/MockDriver.h"
+
+#include "runtime/Driver.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+#include <utility>
+
+// NOLINTBEGIN(readability-identifier-naming)
+struct CUctx_st {};
+struct CUfunc_st {
+  int sharedLimit = 48 << 10;
+};
+struct CUmod_st {
+  std::string ptx;
+  CUfunc_st function;
+};
+// NOLINTEND(readability-identifier-naming)
+
+using namespace attile;
+using namespace attile::cuda;
+
+namespace {
+
+constexpr Status InvalidValue = 1, InvalidDevice = 101, InvalidContext = 201,
+                 InvalidPtx = 218, NotFound = 500, Capturing = 900;
+
+CUctx_st primary;
+thread_local int pushed = 0;
+thread_local int captureMode = 0;
+
+/// The status of a call that needs a context.
+Status inContext() { return pushed > 0 ? 0 : InvalidContext; }
+
+/// The status of a call that a captured graph could not replay.
+Status outsideCapture() {
+  bool refused = mock::state().capturing && captureMode != CaptureModeRelaxed;
+  return refused ? Capturing : inContext();
+}
+
+template <typename T>
+Status fillRows(Address address, std::size_t pitch, T value, std::size_t width,
+                std::size_t height) {
+  if (address == 0 || address % sizeof(T) != 0)
+    return InvalidValue;
+  for (std::size_t row = 0; row < height; ++row)
+    std::fill_n(reinterpret_cast<T *>(address + row * pitch), width, value);
+  return inContext();
+}
+
+} // namespace
+
+mock::State &mock::state() {
+  static State state;
+  return state;
+}
+
+int mock::pushedContexts() { return pushed; }
+
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+
+#define ATTILE_DECLARE(member, symbol, ...) Status symbol(__VA_ARGS__);
+ATTILE_DRIVER_FUNCTIONS(ATTILE_DECLARE)
+
+Status cuInit(unsigned flags) { return flags ? InvalidValue : 0; }
+
+Status cuGetErrorString(Status, const char **text) {
+  *text = "the mock refuses";
+  return 0;
+}
+
+Status cuDeviceGet(int *device, int index) {
+  *device = index;
+  return index == 0 ? 0 : InvalidDevice;
+}
+
+Status cuDeviceGetAttribute(int *value, int attribute, int) {
+  *value = attribute == AttributeMultiprocessors   ? 132
+           : attribute == AttributeCapabilityMajor ? 9
+                                                   : 0;
+  return 0;
+}
+
+Status cuDevicePrimaryCtxRetain(Context *context, int) {
+  *context = &primary;
+  return 0;
+}
+
+Status cuDevicePrimaryCtxRelease_v2(int) { return 0; }
+
+Status cuCtxGetCurrent(Context *context) {
+  *context = pushed > 0 ? &primary : nullptr;
+  return 0;
+}
+
+Status cuCtxPushCurrent_v2(Context context) {
+  ++pushed;
+  return context == &primary ? 0 : InvalidContext;
+}
+
+Status cuCtxPopCurrent_v2(Context *) {
+  return --pushed < 0 ? InvalidContext : 0;
+}
+
+Status cuCtxSynchronize() {
+  return mock::state().capturing ? Capturing : inContext();
+}
+
+Status cuStreamSynchronize(Stream) { return cuCtxSynchronize(); }
+
+Status cuStreamIsCapturing(Stream, int *status) {
+  *status = mock::state().capturing;
+  return inContext();
+}
+
+Status cuThreadExchangeStreamCaptureMode(int *mode) {
+  std::swap(*mode, captureMode);
+  return 0;
+}
+
+Status cuModuleLoadDataEx(Module *module, const void *image, unsigned count,
+                          int *options, void **values) {
+  if (Status status = outsideCapture())
+    return status;
+  std::string ptx = static_cast<const char *>(image);
+  if (ptx.find(".entry") != std::string::npos) {
+    *module = new CUmod_st{std::move(ptx)};
+    ++mock::state().modulesLoaded;
+    return 0;
+  }
+  auto option = [&](int name) {
+    return values[std::find(options, options + count, name) - options];
+  };
+  std::snprintf(static_cast<char *>(option(JitErrorLog)),
+                reinterpret_cast<std::size_t>(option(JitErrorLogBytes)),
+                "line 1; fatal: no entry");
+  return InvalidPtx;
+}
+
+Status cuModuleUnload(Module module) {
+  delete module;
+  return inContext();
+}
+
+Status cuModuleGetFunction(Function *function, Module module,
+                           const char *name) {
+  *function = &module->function;
+  bool found = module->ptx.find(std::string(".entry ") + name + "(") !=
+               std::string::npos;
+  return found ? inContext() : NotFound;
+}
+
+Status cuFuncSetAttribute(Function function, int attribute, int value) {
+  if (attribute != FunctionMaxDynamicSharedBytes || value > (227 << 10))
+    return InvalidValue;
+  function->sharedLimit = value;
+  return inContext();
+}
+
+Status cuLaunchKernel(Function function, unsigned x, unsigned y, unsigned z,
+                      unsigned threads, unsigned threadsY, unsigned threadsZ,
+                      unsigned sharedBytes, Stream stream, void **parameters,
+                      void **extra) {
+  if (x == 0 || x >> 31 || threads == 0 || threads > 1024 || extra ||
+      y * z * threadsY * threadsZ != 1 ||
+      std::cmp_greater(sharedBytes, function->sharedLimit))
+    return InvalidValue;
+  if (mock::state().onLaunch)
+    mock::state().onLaunch({x, threads, sharedBytes, stream,
+                            static_cast<std::uint64_t *>(parameters[0])});
+  return inContext();
+}
+
+Status cuTensorMapEncodeTiled(void *out, int type, std::uint32_t rank,
+                              void *address, const std::uint64_t *extents,
+                              const std::uint64_t *strides,
+                              const std::uint32_t *box,
+                              const std::uint32_t *steps, int interleave,
+                              int swizzle, int promotion, int fill) {
+  constexpr std::array<unsigned, 10> Sizes{1, 2, 4, 4, 8, 8, 2, 4, 8, 2};
+  mock::TensorMap map{reinterpret_cast<std::uint64_t>(address),
+                      {},
+                      {},
+                      {},
+                      type,
+                      static_cast<int>(rank),
+                      swizzle,
+                      promotion,
+                      fill};
+  unsigned inner = box[0] * Sizes.at(type);
+  bool valid = reinterpret_cast<std::uintptr_t>(out) % 64 == 0 && rank >= 1 &&
+               rank <= 5 && map.address % 16 == 0 && interleave == 0 &&
+               inner % 16 == 0 && (swizzle == 0 || inner <= 16U << swizzle);
+  for (unsigned i = 0; valid && i < rank; ++i) {
+    map.extents[i] = extents[i];
+    map.box[i] = box[i];
+    valid = extents[i] > 0 && extents[i] <= 1ULL << 32 && box[i] > 0 &&
+            box[i] <= 256 && steps[i] == 1;
+    if (i > 0) {
+      map.strides[i - 1] = strides[i - 1];
+      valid &= strides[i - 1] % 16 == 0 && strides[i - 1] < 1ULL << 40;
+    }
+  }
+  std::memcpy(out, &map, sizeof(map));
+  return valid ? inContext() : InvalidValue;
+}
+
+Status cuMemAllocAsync(Address *address, std::size_t bytes, Stream) {
+  void *data = nullptr;
+  if (bytes == 0 || posix_memalign(&data, 256, bytes) != 0)
+    return InvalidValue;
+  std::memset(data, 0xAB, bytes);
+  *address = reinterpret_cast<Address>(data);
+  ++mock::state().liveAllocations;
+  return inContext();
+}
+
+Status cuMemFreeAsync(Address address, Stream) {
+  std::free(reinterpret_cast<void *>(address));
+  mock::state().liveAllocations -= inContext() == 0;
+  return inContext();
+}
+
+Status cuMemHostAlloc(void **data, std::size_t bytes, unsigned flags) {
+  if (Status status = outsideCapture())
+    return status;
+  *data = std::memset(std::malloc(bytes), 0xAB, bytes);
+  return flags & HostAllocMapped ? 0 : InvalidValue;
+}
+
+Status cuMemFreeHost(void *data) {
+  std::free(data);
+  return 0;
+}
+
+Status cuMemHostGetDevicePointer_v2(Address *address, void *data, unsigned) {
+  *address = reinterpret_cast<Address>(data);
+  return inContext();
+}
+
+Status cuMemsetD8Async(Address at, unsigned char value, std::size_t count,
+                       Stream) {
+  return fillRows(at, 0, value, count, 1);
+}
+
+Status cuMemsetD16Async(Address at, unsigned short value, std::size_t count,
+                        Stream) {
+  return fillRows(at, 0, value, count, 1);
+}
+
+Status cuMemsetD32Async(Address at, unsigned value, std::size_t count, Stream) {
+  return fillRows(at, 0, value, count, 1);
+}
+
+Status cuMemsetD2D32Async(Address at, std::size_t pitch, unsigned value,
+                          std::size_t width, std::size_t height, Stream) {
+  return fillRows(at, pitch, value, width, height);
+}
+
+Status cuMemcpyHtoDAsync_v2(Address to, const void *from, std::size_t bytes,
+                            Stream) {
+  std::memcpy(reinterpret_cast<void *>(to), from, bytes);
+  return inContext();
+}
+
+Status cuMemcpyDtoHAsync_v2(void *to, Address from, std::size_t bytes, Stream) {
+  std::memcpy(to, reinterpret_cast<const void *>(from), bytes);
+  return inContext();
+}
+
+} // extern "C"
+// NOLINTEND(readability-identifier-naming)
