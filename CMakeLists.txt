@@ -20,6 +20,7 @@ include(Layers)
 add_subdirectory(runtime)
 add_subdirectory(dialect)
 add_subdirectory(lowering)
+add_subdirectory(interpreter)
 add_subdirectory(tools)
 
 include(CTest)

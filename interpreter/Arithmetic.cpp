@@ -1,0 +1,190 @@
+// Elementwise chains, reductions and the softmax step, in terms of simd/.
+
+#include "interpreter/Machine.h"
+
+#include <algorithm>
+#include <limits>
+#include <numbers>
+
+namespace attile::interpreter {
+
+//===----------------------------------------------------------------------===//
+// Chains
+//===----------------------------------------------------------------------===//
+
+/// A chain runs all its steps on this many elements before it goes on, so that
+/// its temporaries stay in the L1 cache.
+static constexpr int StripLength = 1024;
+/// Not a multiple of 4096, which would put every slot in the same cache sets.
+static constexpr size_t SlotBytes = StripLength * sizeof(int64_t) + 320;
+
+static void runSteps(const op::Chain &chain, const simd::Strip *strips,
+                     std::byte *const *slots, size_t count) {
+  for (const op::Chain::Step &step : chain.steps)
+    strips[step.strip](slots[step.result], slots[step.a], slots[step.b],
+                       slots[step.c], count);
+}
+
+void Machine::runOnScalars(const op::Chain &chain) {
+  Pool::Buffer scratch = pool->take(chain.temporaries * sizeof(int64_t));
+  std::byte **slot = slots.data();
+  for (const Regs *regs : {&chain.inputs, &chain.outputs})
+    for (Reg reg : *regs)
+      *slot++ = reinterpret_cast<std::byte *>(&scalars[reg]);
+  for (int i = 0; i < chain.temporaries; ++i)
+    *slot++ = scratch.data() + i * sizeof(int64_t);
+  runSteps(chain, strips, slots.data(), 1);
+}
+
+bool Machine::execute(const op::Chain &chain) {
+  size_t inputs = chain.inputs.size(), fixed = inputs + chain.outputs.size();
+  slots.resize(std::max(slots.size(), fixed + chain.temporaries));
+  const RegisterType &type = typeOf(chain.outputs[0]);
+  if (type.kind == RegisterType::Kind::Scalar) {
+    runOnScalars(chain);
+    return true;
+  }
+
+  Pool::Buffer scratch = pool->take((inputs + chain.temporaries) * SlotBytes);
+  for (int i = 0; i < chain.temporaries; ++i)
+    slots[fixed + i] = scratch.data() + (inputs + i) * SlotBytes;
+  for (Reg output : chain.outputs)
+    define(output);
+
+  // A strip is some whole rows, or part of one.
+  int width = std::min(type.columns, StripLength), height = StripLength / width;
+  for (int left = 0; left < type.columns; left += width)
+    for (int top = 0; top < type.rows; top += height) {
+      int rows = std::min(height, type.rows - top);
+      int columns = std::min(width, type.columns - left);
+      for (size_t i = 0; i < inputs; ++i) {
+        Matrix part = elements(chain.inputs[i]).part(top, left, rows, columns);
+        if (part.rowStride == 0 && top > 0 && height > 1)
+          continue; // The slot still holds these very rows.
+        slots[i] = part.isDense() ? part.data : scratch.data() + i * SlotBytes;
+        if (!part.isDense())
+          copy(Matrix::dense(slots[i], part.dtype, rows, columns), part);
+      }
+      for (size_t i = inputs; i < fixed; ++i)
+        slots[i] = tiles[chain.outputs[i - inputs]].at(top, left);
+      runSteps(chain, strips, slots.data(),
+               static_cast<size_t>(rows) * columns);
+    }
+  return true;
+}
+
+//===----------------------------------------------------------------------===//
+// Reductions
+//===----------------------------------------------------------------------===//
+
+static TensorView axisFirst(TensorView tensor, int axis) {
+  for (auto *values : {&tensor.shape, &tensor.strides})
+    std::rotate(values->begin(), values->begin() + axis,
+                values->begin() + axis + 1);
+  return tensor;
+}
+
+/// A dense tile's elements, in the shape of `like`.
+static TensorView shapedLike(const Matrix &dense, const TensorView &like) {
+  int columns = static_cast<int>(like.shape[like.rank - 1]);
+  return unfold(Matrix::dense(dense.data, dense.dtype, 0, columns),
+                std::span(like.shape).first(like.rank));
+}
+
+Tile Machine::withAxisFirst(Reg reg, int axis) {
+  TensorView source = axisFirst(unfolded(reg), axis);
+  int rows = static_cast<int>(source.shape[0]);
+  Tile moved =
+      allocate(source.dtype, rows, static_cast<int>(tiles[reg].count() / rows));
+  copy(shapedLike(moved, source), source);
+  return moved;
+}
+
+bool Machine::execute(const op::Reduce &reduce) {
+  // Folding one half onto the other sums pairwise, the same on every target.
+  Tile work = withAxisFirst(reduce.source, reduce.axis);
+  for (int rows = work.rows; rows > 1; rows -= rows / 2)
+    strips[reduce.strip](work.data, work.data, work.at(rows - rows / 2, 0),
+                         work.data,
+                         static_cast<size_t>(rows / 2) * work.columns);
+  Matrix result = define(reduce.result);
+  std::memcpy(result.data, work.data, result.bytes());
+  return true;
+}
+
+bool Machine::execute(const op::Cumsum &cumsum) {
+  Tile work = withAxisFirst(cumsum.source, cumsum.axis);
+  for (int row = 1; row < work.rows; ++row)
+    strips[cumsum.strip](work.at(row, 0), work.at(row - 1, 0), work.at(row, 0),
+                         work.data, work.columns);
+  define(cumsum.result);
+  TensorView result = axisFirst(unfolded(cumsum.result), cumsum.axis);
+  copy(result, shapedLike(work, result));
+  return true;
+}
+
+//===----------------------------------------------------------------------===//
+// Products and the softmax step
+//===----------------------------------------------------------------------===//
+
+void Machine::dot(Reg result, const Tile &a, const Tile &b, Reg acc) {
+  Tile out = acc == NoReg ? allocate(DType::F32, a.rows, b.columns)
+                          : takeForWriting(acc);
+  multiply(*pool, out, a, b, acc == NoReg ? nullptr : out.as<float>());
+  tiles[result] = std::move(out);
+}
+
+bool Machine::execute(const op::Dot &product) {
+  // The copies hold their buffers, in case the accumulator is an operand too.
+  dot(product.result, Tile(tiles[product.a]), Tile(tiles[product.b]),
+      product.acc);
+  return true;
+}
+
+bool Machine::execute(const op::SoftmaxStep &step) {
+  Tile scores = compact(tiles[step.scores]);
+  float scale = step.scale == NoReg ? 1 : scalar<float>(step.scale);
+  if (step.keep != NoReg) {
+    Tile masked = allocate(DType::F32, scores.rows, scores.columns);
+    Tile keep = compact(tiles[step.keep]);
+    for (size_t i = 0; i < masked.count(); ++i)
+      masked.as<float>()[i] = keep.as<uint8_t>()[i] != 0
+                                  ? scores.as<float>()[i] * scale
+                                  : -std::numeric_limits<float>::infinity();
+    scores = std::move(masked);
+    scale = 1;
+  }
+
+  Tile shift = compact(tiles[step.shift]), sum = compact(tiles[step.sum]);
+  Tile fade = allocate(DType::F32, 1, scores.rows);
+  Tile scratch = allocate(DType::F32, simd::SoftmaxBand, scores.columns);
+  Matrix weights = define(step.weights);
+  simd::softmaxStep({scores.rows, scores.columns, scores.as<float>(), scale,
+                     static_cast<float>(step.limit * std::numbers::ln2),
+                     shift.as<float>(), sum.as<float>(), weights.dtype,
+                     weights.data, define(step.newShift).as<float>(),
+                     define(step.newSum).as<float>(), fade.as<float>(),
+                     scratch.as<float>()});
+  if (step.acc == NoReg)
+    return true;
+
+  // Shifts seldom move, so most steps pass the accumulator on untouched.
+  std::span fades(fade.as<float>(), scores.rows);
+  if (std::ranges::all_of(fades, [](float factor) { return factor == 1; })) {
+    tiles[step.newAcc] = tiles[step.acc];
+    return true;
+  }
+  Tile acc = takeForWriting(step.acc);
+  for (int row = 0; row < acc.rows; ++row) {
+    float factor = fades[row], *values = &acc.get<float>(row, 0);
+    if (factor == 1)
+      continue;
+#pragma omp simd
+    for (int column = 0; column < acc.columns; ++column)
+      values[column] *= factor;
+  }
+  tiles[step.newAcc] = std::move(acc);
+  return true;
+}
+
+} // namespace attile::interpreter

@@ -1,0 +1,132 @@
+#include "interpreter/ChainBuilder.h"
+
+#include <algorithm>
+#include <array>
+
+namespace attile::interpreter {
+
+using simd::Domain;
+using simd::Op;
+
+namespace {
+struct Row {
+  std::string_view name;
+  Domain domain;
+};
+} // namespace
+
+static constexpr std::array Rows{
+#define ELEMENTWISE(Id, name, domain, expression) Row{name, Domain::domain},
+#include "interpreter/simd/Elementwise.def"
+};
+
+std::optional<Op> findElementwise(std::string_view name) {
+  const auto *row = std::ranges::find(Rows, name, &Row::name);
+  if (row == Rows.end())
+    return std::nullopt;
+  return static_cast<Op>(row - Rows.begin());
+}
+
+static bool isCast(Op op) { return op >= Op::ExtF && op <= Op::TruncI; }
+
+/// Whether `op` gives a value of its result's type without any rounding.
+static bool isExact(Op op) {
+  return (op >= Op::And && op <= Op::Select) ||
+         (op >= Op::Eq && op <= Op::ExtF);
+}
+
+ChainBuilder::Node ChainBuilder::apply(Op op, bool wide, Node a, Node b,
+                                       Node c) {
+  steps.push_back({simd::stripIndex(op, wide), nodes, a, b == Missing ? a : b,
+                   c == Missing ? a : c});
+  return nodes++;
+}
+
+ChainBuilder::Node ChainBuilder::stored(Reg reg) {
+  auto [entry, isInput] = forms.try_emplace(reg);
+  Forms &value = entry->second;
+  if (isInput) {
+    inputs.push_back(reg);
+    value.stored = nodes++;
+  } else if (value.stored == Missing) {
+    auto conversions = simd::conversionsOf(dtypeOf(reg));
+    value.stored =
+        conversions ? apply(conversions->narrow, false, value.raw) : value.raw;
+  }
+  return value.stored;
+}
+
+ChainBuilder::Node ChainBuilder::exact(Reg reg) {
+  if (!forms.contains(reg) || forms[reg].exact == Missing) {
+    Node node = stored(reg);
+    auto conversions = simd::conversionsOf(dtypeOf(reg));
+    forms[reg].exact =
+        conversions ? apply(conversions->widen, false, node) : node;
+  }
+  return forms[reg].exact;
+}
+
+ChainBuilder::Node ChainBuilder::operand(Reg reg, Domain domain) {
+  if (domain == Domain::Signed && dtypeOf(reg) == DType::Bool)
+    return apply(Op::SignBool, false, exact(reg));
+  if (domain == Domain::Unsigned && dtypeOf(reg) == DType::I8)
+    return apply(Op::UnsignI8, false, exact(reg));
+  return exact(reg);
+}
+
+void ChainBuilder::add(Op op, Reg result, std::span<const Reg> operands) {
+  if (op == Op::Copy) {
+    Node bits = stored(operands[0]);
+    forms[result].stored = bits;
+    return;
+  }
+  std::array<Node, 3> given{Missing, Missing, Missing};
+  for (size_t i = 0; i < operands.size(); ++i)
+    given[i] = operand(operands[i], Rows[static_cast<size_t>(op)].domain);
+  bool wide = dtypeOf(operands[0]) == DType::I64;
+  Node raw = isCast(op) && wide == (dtypeOf(result) == DType::I64)
+                 ? given[0]
+                 : apply(op, wide, given[0], given[1], given[2]);
+  forms[result] = {raw, Missing, isExact(op) ? raw : Missing};
+}
+
+op::Chain ChainBuilder::finish(const Regs &outputs) {
+  std::map<Node, int> slots;
+  int fixed = 0;
+  for (Reg input : inputs)
+    slots[stored(input)] = fixed++;
+  for (Reg output : outputs) {
+    Node node = stored(output);
+    // A cast that is no work shares its operand's node, which has its slot.
+    if (slots.contains(node))
+      node = sizeOf(dtypeOf(output)) == 1
+                 ? apply(Op::AnyByte, false, node)
+                 : apply(Op::Copy, dtypeOf(output) == DType::I64, node);
+    slots[node] = fixed++;
+  }
+
+  // Going backward, a temporary takes a slot at its last use and gives it back
+  // at the step that makes it. No step writes a slot that it reads.
+  op::Chain chain{inputs, outputs};
+  std::vector<int> spare;
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    if (!slots.contains(step->result))
+      continue;
+    for (Node node : {step->a, step->b, step->c}) {
+      if (slots.contains(node))
+        continue;
+      if (spare.empty())
+        spare.push_back(fixed + chain.temporaries++);
+      slots[node] = spare.back();
+      spare.pop_back();
+    }
+    if (slots[step->result] >= fixed)
+      spare.push_back(slots[step->result]);
+    chain.steps.push_back({step->strip, slots[step->result], slots[step->a],
+                           slots[step->b], slots[step->c]});
+  }
+  std::ranges::reverse(chain.steps);
+  return chain;
+}
+
+} // namespace attile::interpreter

@@ -1,0 +1,110 @@
+// Spreads the points of a grid over OpenMP's threads.
+//
+// Each thread starts on a share of neighbouring points, which tend to use the
+// same operands and to add to the same memory. When that is done, it helps with
+// the others' shares.
+
+#include "interpreter/Machine.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <omp.h>
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+
+namespace attile::interpreter {
+namespace {
+
+class GridRun {
+public:
+  GridRun(const Machine &parent, bool inOrder)
+      : parent(parent), grid(std::get<op::Grid>(parent.next().operation)) {
+    int64_t points = 1;
+    for (Reg extent : grid.extents)
+      points *= std::max(parent.scalar(extent), 0);
+    firstFailed = points;
+    int64_t threads = std::min<int64_t>(inOrder ? 1 : processors(), points);
+    // The heavy points go first, so that light ones even out the end.
+    backward = threads > 1 && grid.trend > 0;
+    shares = std::vector<Share>(threads);
+    for (int64_t i = 0; i < threads; ++i) {
+      shares[i].next = points * i / threads;
+      shares[i].stop = points * (i + 1) / threads;
+    }
+  }
+
+  Expected<> run() {
+    if (int threads = static_cast<int>(shares.size()); threads > 0) {
+#pragma omp parallel num_threads(threads) if (threads > 1)
+      work(omp_get_thread_num());
+    }
+    return outcome;
+  }
+
+private:
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t stop;
+  };
+
+  void work(size_t thread) {
+    Machine machine = parent.fork();
+    forgetPackedOperands();
+    int64_t last = parent.scalar(grid.extents.back());
+    for (size_t i = 0; i < shares.size(); ++i) {
+      Share &share = shares[(thread + i) % shares.size()];
+      for (int64_t at; (at = share.next++) < share.stop;) {
+        int64_t point = backward ? at + last - 1 - 2 * (at % last) : at;
+        if (point < firstFailed)
+          runPoint(machine, point);
+      }
+    }
+  }
+
+  void runPoint(Machine &machine, int64_t point) {
+    int64_t rest = point;
+    for (size_t axis = grid.extents.size(); axis-- > 0;) {
+      int64_t extent = parent.scalar(grid.extents[axis]);
+      machine.setInteger(grid.indices[axis],
+                         static_cast<int32_t>(rest % extent));
+      rest /= extent;
+    }
+    machine.jumpTo(parent.tell() + 1);
+    if (machine.resume())
+      return;
+
+    std::vector<int32_t> indices(grid.indices.size());
+    std::ranges::transform(grid.indices, indices.begin(),
+                           [&](Reg index) { return machine.scalar(index); });
+    Failure failure = machine.failure();
+    failure.message +=
+        fmt::format(", at grid point ({})", fmt::join(indices, ", "));
+    std::lock_guard guard(failing);
+    if (point < firstFailed) {
+      firstFailed = point;
+      outcome = tl::unexpected(std::move(failure));
+    }
+  }
+
+  const Machine &parent;
+  const op::Grid &grid;
+  bool backward;
+  std::vector<Share> shares;
+
+  /// Points before this one still run, so the same failure always wins.
+  std::atomic<int64_t> firstFailed;
+  std::mutex failing;
+  Expected<> outcome;
+};
+
+} // namespace
+
+int processors() { return omp_get_max_threads(); }
+
+Expected<> runGrid(const Program &program, const Machine &parent) {
+  return GridRun(parent, program.prints).run();
+}
+
+} // namespace attile::interpreter

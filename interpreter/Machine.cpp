@@ -1,0 +1,236 @@
+// A machine's life, its registers, and control flow.
+
+#include "interpreter/Machine.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+
+namespace attile::interpreter {
+
+using Kind = RegisterType::Kind;
+
+/// It outlives runs, so that a second run allocates no tiles.
+static Pool &poolOfThisThread() {
+  thread_local Pool pool;
+  return pool;
+}
+
+Machine::Machine(const Program &program, const RunOptions &options)
+    : program(&program), options(&options), pool(&poolOfThisThread()),
+      strips(simd::strips()), scalars(program.scalars),
+      tiles(program.types.size()), views(program.views.size()),
+      operandStamps(program.parameters.size()) {}
+
+Expected<Machine> Machine::start(const Program &program,
+                                 std::span<const Operand> operands,
+                                 const RunOptions &options) {
+  Machine machine(program, options);
+  return machine.bind(operands).map([&] { return std::move(machine); });
+}
+
+Machine Machine::fork() const {
+  Machine child(*program, *options);
+  child.position = position;
+  child.scalars = scalars;
+  child.views = views;
+  child.operandStamps = operandStamps;
+  for (size_t reg = 0; reg < tiles.size(); ++reg)
+    if (tiles[reg].data)
+      child.tiles[reg] = {tiles[reg], {}, tiles[reg].stamp};
+  return child;
+}
+
+/// The first address that `tensor` may touch, and the one after the last.
+static std::pair<intptr_t, intptr_t> spanOf(const TensorView &tensor) {
+  auto low = reinterpret_cast<intptr_t>(tensor.data);
+  intptr_t size = sizeOf(tensor.dtype), high = low + size;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    intptr_t reach = (tensor.shape[axis] - 1) * tensor.strides[axis] * size;
+    (reach < 0 ? low : high) += reach;
+  }
+  return {low, high};
+}
+
+static bool mayOverlap(const TensorView &a, const TensorView &b) {
+  auto [aLow, aHigh] = spanOf(a);
+  auto [bLow, bHigh] = spanOf(b);
+  return a.data == b.data || (aLow < bHigh && bLow < aHigh);
+}
+
+Expected<> Machine::bind(std::span<const Operand> operands) {
+  const std::vector<Parameter> &parameters = program->parameters;
+  if (operands.size() != parameters.size())
+    return attile::fail(ErrorKind::Type,
+                        fmt::format("the launch takes {} operands, not {}",
+                                    parameters.size(), operands.size()));
+  for (size_t i = 0; i < operands.size(); ++i) {
+    Reg reg = parameters[i].reg;
+    const RegisterType &type = typeOf(reg);
+    const auto *tensor = std::get_if<TensorView>(&operands[i]);
+    const auto *integer = std::get_if<int64_t>(&operands[i]);
+    bool isView = type.kind == Kind::View, isFloat = type.dtype == DType::F32;
+    if (isView && tensor && tensor->dtype == type.dtype &&
+        std::cmp_equal(tensor->rank, type.shape.size()))
+      view(reg) = *tensor;
+    else if (!isView && !tensor && isFloat)
+      scalars[reg] = std::bit_cast<uint32_t>(
+          integer ? static_cast<float>(*integer)
+                  : static_cast<float>(std::get<double>(operands[i])));
+    else if (!isView && integer)
+      scalars[reg] = type.dtype == DType::Bool ? *integer != 0 : *integer;
+    else
+      return attile::fail(
+          ErrorKind::Type,
+          fmt::format("{} must be a {} of {}", parameters[i].name,
+                      isView ? fmt::format("{}-axis tensor", type.shape.size())
+                             : "scalar",
+                      nameOf(type.dtype)));
+  }
+
+  uint64_t stamp = freshStamp();
+  for (size_t i = 0; i < operands.size(); ++i)
+    if (const auto *tensor = std::get_if<TensorView>(&operands[i]);
+        tensor && std::ranges::none_of(parameters, [&](const Parameter &other) {
+          return other.isWritten && mayOverlap(*tensor, view(other.reg));
+        }))
+      operandStamps[i] = stamp;
+  return {};
+}
+
+bool Machine::isPaused() const {
+  return std::visit(
+      [](const auto &operation) {
+        return !requires(Machine machine) { machine.execute(operation); };
+      },
+      next().operation);
+}
+
+bool Machine::step() {
+  const Instruction &instruction = next();
+  following = position + 1;
+  auto run = [this](const auto &operation) {
+    if constexpr (requires { this->execute(operation); })
+      return this->execute(operation);
+    return true;
+  };
+  if (!std::visit(run, instruction.operation))
+    return false;
+  for (Reg reg : instruction.dying)
+    tiles[reg].buffer = {};
+  position = following;
+  return true;
+}
+
+bool Machine::resume() {
+  while (!isPaused())
+    if (!step())
+      return false;
+  return true;
+}
+
+bool Machine::fail(ErrorKind kind, std::string message) {
+  lastFailure = {kind, std::move(message), next().where};
+  return false;
+}
+
+//===----------------------------------------------------------------------===//
+// Registers
+//===----------------------------------------------------------------------===//
+
+Matrix Machine::elements(Reg reg) {
+  const RegisterType &type = typeOf(reg);
+  if (type.kind != Kind::Scalar)
+    return tiles[reg];
+  return {reinterpret_cast<std::byte *>(&scalars[reg]), type.dtype, 1, 1};
+}
+
+Tile Machine::allocate(DType dtype, int rows, int columns) {
+  Tile tile{Matrix::dense(nullptr, dtype, rows, columns)};
+  tile.buffer = pool->take(tile.bytes());
+  tile.data = tile.buffer.data();
+  tile.stamp = freshStamp();
+  return tile;
+}
+
+Matrix Machine::define(Reg reg) {
+  const RegisterType &type = typeOf(reg);
+  if (type.kind != Kind::Scalar)
+    tiles[reg] = allocate(type.dtype, type.rows, type.columns);
+  return elements(reg);
+}
+
+void Machine::defineAs(Reg reg, const TensorView &from) {
+  copy(unfold(define(reg), typeOf(reg).shape), from);
+}
+
+void Machine::defineAsPart(Reg reg, const Tile &source,
+                           const TensorView &part) {
+  std::optional<Matrix> matrix = fold(part);
+  if (matrix && typeOf(reg).kind == Kind::Tile)
+    tiles[reg] = source.viewedAs(*matrix);
+  else
+    defineAs(reg, part);
+}
+
+Tile Machine::compact(const Tile &tile) {
+  if (tile.buffer && tile.isDense())
+    return tile;
+  Tile copied = allocate(tile.dtype, tile.rows, tile.columns);
+  copy(copied, tile);
+  return copied;
+}
+
+Tile Machine::takeForWriting(Reg reg) {
+  Tile &tile = tiles[reg];
+  if (tile.buffer && !tile.buffer.isShared() && tile.isDense() &&
+      std::ranges::count(next().dying, reg) != 0)
+    return {tile, std::move(tile.buffer), freshStamp()};
+  return compact({tile, {}, tile.stamp});
+}
+
+//===----------------------------------------------------------------------===//
+// Control flow
+//===----------------------------------------------------------------------===//
+
+bool Machine::execute(const op::Jump &jump) {
+  following = jump.target;
+  return true;
+}
+
+bool Machine::execute(const op::Branch &branch) {
+  if (scalar<uint8_t>(branch.condition) == 0)
+    following = branch.otherwise;
+  return true;
+}
+
+bool Machine::execute(const op::LoopTest &test) {
+  if (scalar(test.counter) >= scalar(test.stop))
+    following = test.otherwise;
+  return true;
+}
+
+bool Machine::execute(const op::LoopStep &step) {
+  if (scalar(step.step) <= 0)
+    return fail(ErrorKind::Value,
+                fmt::format("a loop's step is {}", scalar(step.step)));
+  // A counter that wrapped would never reach its stop.
+  setInteger(step.counter,
+             static_cast<int32_t>(std::min<int64_t>(
+                 int64_t{scalar(step.counter)} + scalar(step.step),
+                 std::numeric_limits<int32_t>::max())));
+  following = step.target;
+  return true;
+}
+
+bool Machine::execute(const op::Move &move) {
+  for (Reg from : move.from)
+    moving.emplace_back(scalars[from], tiles[from]);
+  for (size_t i = 0; i < move.to.size(); ++i)
+    std::tie(scalars[move.to[i]], tiles[move.to[i]]) = std::move(moving[i]);
+  moving.clear();
+  return true;
+}
+
+} // namespace attile::interpreter

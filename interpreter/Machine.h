@@ -1,0 +1,180 @@
+// The one executor. A Machine is a position in a program and its registers.
+//
+// It runs straight-line code and pauses at whatever involves other machines.
+// Its driver does the rest: Grid.cpp spreads grid points over threads, and
+// schedule/ interleaves roles. To observe a run, drive it with `step`.
+
+#ifndef ATTILE_INTERPRETER_MACHINE_H
+#define ATTILE_INTERPRETER_MACHINE_H
+
+#include "interpreter/Interpreter.h"
+#include "interpreter/Program.h"
+#include "interpreter/Tiles.h"
+
+#include <cstring>
+
+namespace attile::interpreter {
+
+/// The valid positions of a Box.
+struct Region {
+  /// Has the box's rank. It starts at the box's position `skipped`.
+  TensorView memory;
+  std::array<int64_t, MaxRank> skipped{};
+  bool isEmpty = false;
+  bool isWhole = true;
+
+  /// The matching part of a tile that has the box's shape.
+  TensorView partOf(TensorView tile) const;
+};
+
+/// Writes `from` to `to`, or adds it there atomically.
+void store(const TensorView &to, const TensorView &from, bool add);
+
+/// Returns `acc + a @ b` in `out`, which is dense and padded. `acc` is null,
+/// `out`'s own elements, or others like them.
+void multiply(Pool &pool, const Matrix &out, const Tile &a, const Tile &b,
+              const float *acc);
+
+/// Tells this thread's packed operands that a run starts.
+void forgetPackedOperands();
+
+class Machine {
+public:
+  /// A machine at the start of `program`, on the calling thread.
+  static Expected<Machine> start(const Program &program,
+                                 std::span<const Operand> operands,
+                                 const RunOptions &options);
+
+  /// A machine for the calling thread, with this one's registers. It borrows
+  /// this one's tiles, so this one must stay as it is meanwhile.
+  Machine fork() const;
+
+  const Instruction &next() const { return program->code[position]; }
+  void jumpTo(int target) { position = target; }
+  int tell() const { return position; }
+
+  /// Whether `next()` is the driver's to carry out.
+  bool isPaused() const;
+  /// Runs `next()`, or moves on from it if the driver has carried it out.
+  /// Returns false if it failed.
+  bool step();
+  /// Runs until it is paused. Returns false if it failed first.
+  bool resume();
+
+  /// Notes a failure at `next()`, and returns false.
+  bool fail(ErrorKind kind, std::string message);
+  const Failure &failure() const { return lastFailure; }
+
+  const RegisterType &typeOf(Reg reg) const { return program->types[reg]; }
+  template <typename T = int32_t>
+  T scalar(Reg reg) const {
+    T value;
+    std::memcpy(&value, &scalars[reg], sizeof value);
+    return value;
+  }
+  void setInteger(Reg reg, int32_t value) {
+    scalars[reg] = static_cast<uint32_t>(value);
+  }
+  Tile &tile(Reg reg) { return tiles[reg]; }
+
+  /// The elements of a tile, or the one of a scalar.
+  Matrix elements(Reg reg);
+  /// Makes room for a new value in `reg`, and returns it. It is dense.
+  Matrix define(Reg reg);
+  /// Gives `reg` a copy of `from`.
+  void defineAs(Reg reg, const TensorView &from);
+
+  /// Finds the valid positions of `box`. Those outside the view are dropped if
+  /// `clip`, and are a failure otherwise.
+  std::optional<Region> locate(const Box &box, bool clip);
+
+  /// `result = acc + a @ b`, in `acc`'s buffer if nothing else will read that.
+  void dot(Reg result, const Tile &a, const Tile &b, Reg acc);
+
+private:
+  Machine(const Program &program, const RunOptions &options);
+  Expected<> bind(std::span<const Operand> operands);
+
+  Tile allocate(DType dtype, int rows, int columns);
+  /// A tile's elements, dense and padded.
+  Tile compact(const Tile &tile);
+  /// The same, for writing: `reg`'s own buffer if this is its last use.
+  Tile takeForWriting(Reg reg);
+  TensorView unfolded(Reg reg) {
+    return unfold(elements(reg), typeOf(reg).shape);
+  }
+  /// Gives `reg` the elements `part` of `source`, without a copy if it can.
+  void defineAsPart(Reg reg, const Tile &source, const TensorView &part);
+  /// A dense copy of `reg` with one row for each index of `axis`.
+  Tile withAxisFirst(Reg reg, int axis);
+
+  TensorView &view(Reg reg) { return views[typeOf(reg).view]; }
+  bool failOutside(Reg view, int axis, int64_t index);
+  /// Calls `visit(row, column, memory)` for runs that cover the valid
+  /// positions.
+  template <typename Visit>
+  bool forEachRun(const op::Positions &at, Visit visit);
+
+  void runOnScalars(const op::Chain &chain);
+  std::string format(const std::string &pattern, const Regs &values);
+
+  // Machine.cpp
+  bool execute(const op::Jump &jump);
+  bool execute(const op::Branch &branch);
+  bool execute(const op::LoopTest &test);
+  bool execute(const op::LoopStep &step);
+  bool execute(const op::Move &move);
+  bool execute(const op::Drop &) { return true; }
+  // Memory.cpp
+  bool execute(const op::Extent &extent);
+  bool execute(const op::Slice &slice);
+  bool execute(const op::Load &load);
+  bool execute(const op::Store &store);
+  bool execute(const op::Gather &gather);
+  bool execute(const op::Scatter &scatter);
+  // Shapes.cpp
+  bool execute(const op::Constant &constant);
+  bool execute(const op::Splat &splat);
+  bool execute(const op::Restride &restride);
+  bool execute(const op::Reshape &reshape);
+  bool execute(const op::Concat &concat);
+  // Arithmetic.cpp
+  bool execute(const op::Chain &chain);
+  bool execute(const op::Dot &dot);
+  bool execute(const op::Reduce &reduce);
+  bool execute(const op::Cumsum &cumsum);
+  bool execute(const op::SoftmaxStep &step);
+  // Printing.cpp
+  bool execute(const op::Assert &assertion);
+  bool execute(const op::Print &print);
+
+  const Program *program;
+  const RunOptions *options;
+  Pool *pool;
+  const simd::Strip *strips;
+
+  int position = 0;
+  /// Where the running instruction goes on to.
+  int following = 0;
+  /// Each holds its element as memory would, in its first bytes.
+  std::vector<uint64_t> scalars;
+  std::vector<Tile> tiles;
+  std::vector<TensorView> views;
+  /// For each operand, the stamp of tiles that look straight at its memory; 0
+  /// if the launch may write there, so that a load must copy.
+  std::vector<uint64_t> operandStamps;
+  Failure lastFailure;
+
+  // Scratch, kept so that running allocates nothing.
+  std::vector<std::pair<uint64_t, Tile>> moving;
+  std::vector<std::byte *> slots;
+};
+
+/// The drivers. Each takes a machine that is paused at its instruction.
+Expected<> runGrid(const Program &program, const Machine &parent);
+Expected<> runRoles(const Program &program, const Machine &parent,
+                    const RunOptions &options);
+
+} // namespace attile::interpreter
+
+#endif // ATTILE_INTERPRETER_MACHINE_H

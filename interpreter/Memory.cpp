@@ -1,0 +1,287 @@
+// Loads and stores. Every one is checked against its tensor's extents.
+
+#include "interpreter/Machine.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <thread>
+
+namespace attile::interpreter {
+
+static void advance(TensorView &tensor, int axis, int64_t steps) {
+  tensor.data = static_cast<std::byte *>(tensor.data) +
+                steps * tensor.strides[axis] * sizeOf(tensor.dtype);
+}
+
+//===----------------------------------------------------------------------===//
+// Atomic adds
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// Guards the additions to some pages of memory. One lock for a run of elements
+/// costs far less than a compare-and-swap for each.
+class alignas(64) PageLock {
+public:
+  static constexpr uintptr_t PageBytes = 4096;
+
+  static PageLock &of(const std::byte *address) {
+    static std::array<PageLock, 509> locks;
+    return locks[reinterpret_cast<uintptr_t>(address) / PageBytes %
+                 locks.size()];
+  }
+
+  void lock() {
+    for (int tries = 0; held.exchange(true, std::memory_order_acquire);)
+      while (held.load(std::memory_order_relaxed))
+        if (++tries > 1000)
+          std::this_thread::yield();
+  }
+  void unlock() { held.store(false, std::memory_order_release); }
+
+private:
+  std::atomic<bool> held = false;
+};
+} // namespace
+
+/// `sums += terms`, for at most a page of adjacent elements.
+static void addRun(DType dtype, std::byte *sums, const std::byte *terms,
+                   size_t count) {
+  simd::Strip add = dtype >= DType::F8E4M3 ? simd::strip(simd::Op::AddF)
+                    : dtype == DType::Bool
+                        ? simd::strip(simd::Op::Or)
+                        : simd::strip(simd::Op::AddI, dtype == DType::I64);
+  std::lock_guard guard(PageLock::of(sums));
+  if (!simd::conversionsOf(dtype))
+    return add(sums, sums, terms, terms, count);
+  std::array<uint32_t, PageLock::PageBytes> a, b;
+  simd::widen(dtype, a.data(), sums, count);
+  simd::widen(dtype, b.data(), terms, count);
+  add(a.data(), a.data(), b.data(), b.data(), count);
+  simd::narrow(dtype, sums, a.data(), count);
+}
+
+static void addAtomically(const Matrix &to, const Matrix &from) {
+  bool adjacent = to.columnStride == 1 && from.columnStride == 1;
+  size_t size = sizeOf(to.dtype);
+  for (int row = 0; row < to.rows; ++row)
+    for (int column = 0; column < to.columns;) {
+      std::byte *sums = to.at(row, column);
+      size_t room = PageLock::PageBytes -
+                    reinterpret_cast<uintptr_t>(sums) % PageLock::PageBytes;
+      size_t count =
+          adjacent ? std::clamp<size_t>(room / size, 1, to.columns - column)
+                   : 1;
+      addRun(to.dtype, sums, from.at(row, column), count);
+      column += static_cast<int>(count);
+    }
+}
+
+static void store(const Matrix &to, const Matrix &from, bool add) {
+  if (add)
+    addAtomically(to, from);
+  else
+    copy(to, from);
+}
+
+void store(const TensorView &to, const TensorView &from, bool add) {
+  zipMatrices(to, from,
+              [&](const Matrix &a, const Matrix &b) { store(a, b, add); });
+}
+
+//===----------------------------------------------------------------------===//
+// Boxes
+//===----------------------------------------------------------------------===//
+
+TensorView Region::partOf(TensorView tile) const {
+  for (int axis = 0; axis < tile.rank; ++axis)
+    advance(tile, axis, skipped[axis]);
+  tile.shape = memory.shape;
+  return tile;
+}
+
+/// What messages call a view.
+static std::string describe(const Program &program, Reg view) {
+  const ViewInfo &info = program.views[program.types[view].view];
+  return (info.isSlice ? "a slice of " : "") +
+         program.parameters[info.operand].name;
+}
+
+bool Machine::failOutside(Reg tensor, int axis, int64_t index) {
+  return fail(
+      ErrorKind::Index,
+      fmt::format("index {} is outside axis {} of {}, whose extent is {}",
+                  index, axis, describe(*program, tensor),
+                  view(tensor).shape[axis]));
+}
+
+std::optional<Region> Machine::locate(const Box &box, bool clip) {
+  const TensorView &tensor = view(box.view);
+  Region region{{tensor.data, tensor.dtype}};
+  std::optional<std::pair<int, int64_t>> outside;
+  int64_t offset = 0;
+  int &rank = region.memory.rank;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    bool isRange = rank < std::ssize(box.axes) && box.axes[rank] == axis;
+    int64_t start = scalar(box.indices[axis]), extent = tensor.shape[axis];
+    int64_t stop = isRange ? std::min<int64_t>(start + box.shape[rank],
+                                               scalar(box.stops[rank]))
+                           : start + 1;
+    int64_t first = clip ? std::max<int64_t>(start, 0) : start;
+    if (clip)
+      stop = std::min(stop, extent);
+    region.isEmpty |= stop <= first;
+    if (!outside && (first < 0 || stop > extent))
+      outside = {axis, first < 0 ? first : std::max(first, extent)};
+    offset += first * tensor.strides[axis];
+    if (!isRange)
+      continue;
+    region.isWhole &= stop - first == box.shape[rank];
+    region.skipped[rank] = first - start;
+    region.memory.shape[rank] = stop - first;
+    region.memory.strides[rank++] = tensor.strides[axis];
+  }
+  if (region.isEmpty) {
+    region.isWhole = false;
+    return region;
+  }
+  if (outside) {
+    failOutside(box.view, outside->first, outside->second);
+    return std::nullopt;
+  }
+  region.memory.data =
+      static_cast<std::byte *>(tensor.data) + offset * sizeOf(tensor.dtype);
+  return region;
+}
+
+bool Machine::execute(const op::Extent &extent) {
+  setInteger(extent.result,
+             static_cast<int32_t>(view(extent.view).shape[extent.axis]));
+  return true;
+}
+
+bool Machine::execute(const op::Slice &slice) {
+  TensorView part = view(slice.view);
+  int64_t start = scalar(slice.start), stop = scalar(slice.stop);
+  if (start < 0 || stop < start || stop > part.shape[slice.axis])
+    return fail(
+        ErrorKind::Index,
+        fmt::format("{}:{} is not a slice of axis {} of {}, whose extent is {}",
+                    start, stop, slice.axis, describe(*program, slice.view),
+                    part.shape[slice.axis]));
+  advance(part, slice.axis, start);
+  part.shape[slice.axis] = stop - start;
+  view(slice.result) = part;
+  return true;
+}
+
+bool Machine::execute(const op::Load &load) {
+  std::optional<Region> region = locate(load.box, false);
+  if (!region)
+    return false;
+  int operand = program->views[typeOf(load.box.view).view].operand;
+  if (region->isWhole && operandStamps[operand] != 0) {
+    defineAsPart(load.result, {{}, {}, operandStamps[operand]}, region->memory);
+    return true;
+  }
+  Matrix result = define(load.result);
+  if (!region->isWhole)
+    std::memset(result.data, 0, result.bytes());
+  if (!region->isEmpty)
+    copy(region->partOf(unfolded(load.result)), region->memory);
+  return true;
+}
+
+bool Machine::execute(const op::Store &store) {
+  std::optional<Region> region = locate(store.box, false);
+  if (region && !region->isEmpty)
+    interpreter::store(region->memory, region->partOf(unfolded(store.value)),
+                       store.add);
+  return region.has_value();
+}
+
+//===----------------------------------------------------------------------===//
+// Gathers and scatters
+//===----------------------------------------------------------------------===//
+
+/// If the indices along `row` are evenly spaced, the space between them.
+static std::optional<int64_t> spacingOf(const Matrix &indices, int row) {
+  if (indices.columnStride == 0 || indices.columns == 1)
+    return 0;
+  int64_t first = indices.get<int32_t>(row, 0);
+  int64_t spacing = indices.get<int32_t>(row, 1) - first;
+  for (int column = 2; column < indices.columns; ++column)
+    if (indices.get<int32_t>(row, column) != first + column * spacing)
+      return std::nullopt;
+  return spacing;
+}
+
+static bool isAllTrue(const Matrix &valid, int row) {
+  if (valid.columnStride == 0)
+    return valid.get<uint8_t>(row, 0) != 0;
+  return valid.columnStride == 1 &&
+         !std::memchr(valid.at(row, 0), 0, valid.columns);
+}
+
+template <typename Visit>
+bool Machine::forEachRun(const op::Positions &at, Visit visit) {
+  const TensorView &tensor = view(at.view);
+  const Matrix &valid = tiles[at.valid];
+  std::array<std::optional<int64_t>, MaxRank> spacings;
+  auto runAt = [&](int row, int column, int length) {
+    Matrix run{static_cast<std::byte *>(tensor.data), tensor.dtype, 1, length};
+    int64_t offset = 0;
+    for (int axis = 0; axis < tensor.rank; ++axis) {
+      int64_t first = tiles[at.indices[axis]].get<int32_t>(row, column);
+      int64_t spacing = spacings[axis].value_or(0);
+      int64_t last = first + (length - 1) * spacing;
+      if (std::min(first, last) < 0 ||
+          std::max(first, last) >= tensor.shape[axis])
+        return length == 1 && failOutside(at.view, axis, first);
+      offset += first * tensor.strides[axis];
+      run.columnStride += spacing * tensor.strides[axis];
+    }
+    run.data += offset * sizeOf(tensor.dtype);
+    visit(row, column, run);
+    return true;
+  };
+
+  for (int row = 0; row < valid.rows; ++row) {
+    // A row of evenly spaced indices, as in a paged cache, moves in one piece.
+    bool isRun = isAllTrue(valid, row);
+    for (int axis = 0; axis < tensor.rank; ++axis) {
+      const Matrix &indices = tiles[at.indices[axis]];
+      if (row == 0 || indices.rowStride != 0)
+        spacings[axis] = spacingOf(indices, row);
+      isRun &= spacings[axis].has_value();
+    }
+    if (isRun && runAt(row, 0, valid.columns))
+      continue;
+    for (int column = 0; column < valid.columns; ++column)
+      if (valid.get<uint8_t>(row, column) != 0 && !runAt(row, column, 1))
+        return false;
+  }
+  return true;
+}
+
+bool Machine::execute(const op::Gather &gather) {
+  Matrix result = define(gather.result);
+  std::memset(result.data, 0, result.bytes());
+  return forEachRun(gather.at, [&](int row, int column, const Matrix &run) {
+    if (run.columns == 1)
+      std::memcpy(result.at(row, column), run.data, sizeOf(run.dtype));
+    else
+      copy(result.part(row, column, 1, run.columns), run);
+  });
+}
+
+bool Machine::execute(const op::Scatter &scatter) {
+  const Matrix &value = tiles[scatter.value];
+  return forEachRun(scatter.at, [&](int row, int column, const Matrix &run) {
+    store(run, value.part(row, column, 1, run.columns), scatter.add);
+  });
+}
+
+} // namespace attile::interpreter

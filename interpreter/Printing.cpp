@@ -1,0 +1,85 @@
+// `print` and `assert`.
+
+#include "interpreter/Machine.h"
+
+#include <fmt/args.h>
+#include <fmt/format.h>
+
+#include <cstdio>
+
+namespace attile::interpreter {
+
+/// Calls `use` with the element at `data`, as a bool, an integer or a float.
+template <typename Use>
+static void withElement(DType dtype, const std::byte *data, Use use) {
+  int64_t lane = 0;
+  simd::widen(dtype, &lane, data, 1);
+  auto low = static_cast<int32_t>(lane);
+  if (dtype == DType::Bool)
+    use(low != 0 ? "True" : "False");
+  else if (dtype >= DType::F8E4M3)
+    use(std::bit_cast<float>(low));
+  else
+    use(dtype == DType::I64 ? lane : int64_t{low});
+}
+
+/// Nested lists, as NumPy prints them: a big tile shows only its corners.
+static void printAxis(std::string &text, const TensorView &tile, int axis,
+                      const std::byte *data, bool abridged) {
+  if (axis == tile.rank)
+    return withElement(tile.dtype, data,
+                       [&](auto value) { text += fmt::to_string(value); });
+  constexpr int64_t Edge = 3;
+  std::string gap =
+      axis + 1 == tile.rank ? ", " : ",\n" + std::string(axis + 1, ' ');
+  text += '[';
+  for (int64_t i = 0; i < tile.shape[axis]; ++i) {
+    if (i > 0)
+      text += gap;
+    if (abridged && i == Edge && tile.shape[axis] > 2 * Edge) {
+      text += "..." + gap;
+      i = tile.shape[axis] - Edge;
+    }
+    printAxis(text, tile, axis + 1,
+              data + i * tile.strides[axis] * sizeOf(tile.dtype), abridged);
+  }
+  text += ']';
+}
+
+std::string Machine::format(const std::string &pattern, const Regs &values) {
+  fmt::dynamic_format_arg_store<fmt::format_context> arguments;
+  for (Reg reg : values) {
+    Matrix value = elements(reg);
+    if (typeOf(reg).kind == RegisterType::Kind::Scalar) {
+      withElement(value.dtype, value.data,
+                  [&](auto element) { arguments.push_back(element); });
+      continue;
+    }
+    std::string text;
+    printAxis(text, unfolded(reg), 0, value.data, value.count() > 1000);
+    arguments.push_back(text);
+  }
+  try {
+    return fmt::vformat(pattern, arguments);
+  } catch (const fmt::format_error &error) {
+    return fmt::format("{} ({})", pattern, error.what());
+  }
+}
+
+bool Machine::execute(const op::Assert &assertion) {
+  return scalar<uint8_t>(assertion.condition) != 0 ||
+         fail(assertion.kind, format(assertion.format, assertion.values));
+}
+
+bool Machine::execute(const op::Print &print) {
+  std::string line = format(print.format, print.values);
+  if (options->print) {
+    options->print(line);
+  } else {
+    std::puts(line.c_str());
+    std::fflush(stdout);
+  }
+  return true;
+}
+
+} // namespace attile::interpreter

@@ -1,0 +1,164 @@
+// Tiles at run time: strided matrices over shared, pooled buffers.
+//
+// A tile is a value, so whoever holds one only reads it. That lets transposes,
+// broadcasts, slices, loop-carried values and most loads share their source's
+// memory. An operation writes in place only when it holds the last reference.
+
+#ifndef ATTILE_INTERPRETER_TILES_H
+#define ATTILE_INTERPRETER_TILES_H
+
+#include "interpreter/simd/Simd.h"
+#include "runtime/Tensor.h"
+
+#include <array>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <utility>
+
+namespace attile::interpreter {
+
+/// A tile of any rank: its last axis is the columns, and its other axes
+/// together are the rows. Strides count elements, and may be zero or negative.
+struct Matrix {
+  std::byte *data = nullptr;
+  DType dtype = DType::F32;
+  int rows = 0;
+  int columns = 0;
+  int64_t rowStride = 0;
+  int64_t columnStride = 0;
+
+  static Matrix dense(std::byte *data, DType dtype, int rows, int columns) {
+    return {data, dtype, rows, columns, columns, 1};
+  }
+
+  bool operator==(const Matrix &) const = default;
+
+  size_t count() const { return static_cast<size_t>(rows) * columns; }
+  size_t bytes() const { return count() * sizeOf(dtype); }
+  bool hasDenseRows() const { return columnStride == 1 || columns == 1; }
+  bool isDense() const {
+    return hasDenseRows() && (rowStride == columns || rows == 1);
+  }
+
+  std::byte *at(int64_t row, int64_t column) const {
+    return data + (row * rowStride + column * columnStride) * sizeOf(dtype);
+  }
+  template <typename T>
+  T &get(int64_t row, int64_t column) const {
+    return as<T>()[row * rowStride + column * columnStride];
+  }
+  template <typename T>
+  T *as() const {
+    return reinterpret_cast<T *>(data);
+  }
+  simd::Rows asRows() const { return {data, rowStride * sizeOf(dtype)}; }
+
+  Matrix part(int row, int column, int height, int width) const {
+    return {at(row, column), dtype, height, width, rowStride, columnStride};
+  }
+  Matrix transposed() const {
+    return {data, dtype, columns, rows, columnStride, rowStride};
+  }
+};
+
+/// The same elements with their axes apart.
+TensorView unfold(const Matrix &matrix, std::span<const int64_t> shape);
+
+/// The reverse, if one stride can step through all the leading axes.
+std::optional<Matrix> fold(const TensorView &tensor);
+
+/// Calls `visit(a, b)` on matrices that cover two tensors of one shape.
+template <typename Visit>
+void zipMatrices(TensorView a, TensorView b, Visit visit);
+
+/// Copies between any strides. Both sides have one shape and element type.
+void copy(const Matrix &to, const Matrix &from);
+void copy(const TensorView &to, const TensorView &from);
+
+/// Buffers in sizes that are powers of two. The one released last is reused
+/// first, while it is still in the cache. A pool belongs to one thread.
+class Pool {
+  struct alignas(64) Header {
+    Header **freeList;
+    Header *next;
+    int holders;
+  };
+
+public:
+  /// Shares the ownership of one aligned and padded buffer.
+  class Buffer {
+  public:
+    Buffer() = default;
+    Buffer(const Buffer &other) : header(other.header) {
+      if (header)
+        ++header->holders;
+    }
+    Buffer(Buffer &&other) noexcept
+        : header(std::exchange(other.header, nullptr)) {}
+    Buffer &operator=(Buffer other) noexcept {
+      std::swap(header, other.header);
+      return *this;
+    }
+    ~Buffer() {
+      if (header && --header->holders == 0)
+        header->next = std::exchange(*header->freeList, header);
+    }
+
+    explicit operator bool() const { return header != nullptr; }
+    bool isShared() const { return header->holders > 1; }
+    std::byte *data() const {
+      return reinterpret_cast<std::byte *>(header + 1);
+    }
+
+  private:
+    friend class Pool;
+    explicit Buffer(Header *header) : header(header) {}
+    Header *header = nullptr;
+  };
+
+  Pool() = default;
+  Pool(const Pool &) = delete;
+  Pool &operator=(const Pool &) = delete;
+  ~Pool();
+
+  Buffer take(size_t bytes);
+
+private:
+  std::array<Header *, 64> freeLists{};
+};
+
+struct Tile : Matrix {
+  /// Empty if the elements are someone else's, and so not padded.
+  Pool::Buffer buffer;
+  /// Two tiles with the same matrix and stamp have the same elements.
+  uint64_t stamp = 0;
+
+  /// Another way to look at these elements.
+  Tile viewedAs(const Matrix &matrix) const { return {matrix, buffer, stamp}; }
+};
+
+/// A stamp that no tile of any thread has had.
+uint64_t freshStamp();
+
+template <typename Visit>
+void zipMatrices(TensorView a, TensorView b, Visit visit) {
+  std::optional<Matrix> first = fold(a), second = fold(b);
+  if (first && second)
+    return visit(*first, *second);
+  int axis = 0;
+  while (a.shape[axis] == 1)
+    ++axis;
+  int64_t extent = std::exchange(a.shape[axis], 1);
+  b.shape[axis] = 1;
+  for (int64_t i = 0; i < extent; ++i) {
+    zipMatrices(a, b, visit);
+    for (TensorView *side : {&a, &b})
+      side->data = static_cast<std::byte *>(side->data) +
+                   side->strides[axis] * sizeOf(side->dtype);
+  }
+}
+
+} // namespace attile::interpreter
+
+#endif // ATTILE_INTERPRETER_TILES_H

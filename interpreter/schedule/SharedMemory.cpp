@@ -1,0 +1,194 @@
+#include "interpreter/schedule/SharedMemory.h"
+
+namespace attile::interpreter {
+
+using Kind = op::Sched::Kind;
+
+/// A matrix is stored as panels this wide, one after another. The swizzle only
+/// permutes the bytes within a panel's row.
+static constexpr size_t PanelBytes = 128;
+
+static size_t rowBytesOf(const Ring &ring) {
+  return static_cast<size_t>(ring.columns) * sizeOf(ring.dtype);
+}
+
+static size_t slotBytesOf(const Ring &ring) {
+  if (!ring.isMatrix)
+    return rowBytesOf(ring);
+  return (rowBytesOf(ring) + PanelBytes - 1) / PanelBytes * PanelBytes *
+         ring.rows;
+}
+
+static bool isWrite(Kind kind) {
+  return kind == Kind::Write || kind == Kind::Scatter || kind == Kind::CopyIn;
+}
+
+static bool isAsynchronousRead(Kind kind) {
+  return kind == Kind::Dot || kind == Kind::CopyOut;
+}
+
+SharedMemory::SharedMemory(std::span<const Ring> rings) : rings(rings) {
+  size_t size = 0;
+  for (const Ring &ring : rings)
+    if (ring.offset)
+      size = std::max(size, *ring.offset + ring.slots * slotBytesOf(ring));
+  for (const Ring &ring : rings) {
+    offsets.push_back(ring.offset ? *ring.offset : size);
+    if (!ring.offset)
+      size += ring.slots * slotBytesOf(ring);
+    // All ones is a NaN in every float type.
+    data.emplace_back(rowBytesOf(ring) * ring.rows * ring.slots,
+                      std::byte{0xFF});
+  }
+  shadow.resize(size);
+}
+
+Matrix SharedMemory::contents(const Window &window) {
+  const Ring &ring = rings[window.ring];
+  return Matrix::dense(data[window.ring].data(), ring.dtype,
+                       ring.slots * ring.rows, ring.columns)
+      .part(window.slot * ring.rows + window.row, window.column, window.rows,
+            window.columns);
+}
+
+std::string SharedMemory::describe(int ring, int slot) const {
+  return fmt::format("slot {} of ring \"{}\"", slot, rings[ring].name);
+}
+
+SharedMemory::AccessId SharedMemory::begin(const Agent &agent,
+                                           const Instruction &instruction,
+                                           const Window &window) {
+  const auto &operation = std::get<op::Sched>(instruction.operation);
+  Time time = isAsynchronousRead(operation.kind) ? Never : agent.now;
+  auto id = static_cast<AccessId>(accesses.size());
+  accesses.push_back(
+      {{&agent, time, &instruction}, operation.kind, window, operation.count});
+  if (operation.kind == Kind::Write || operation.kind == Kind::Scatter)
+    unfenced.push_back(id);
+  memo.reset();
+  return id;
+}
+
+void SharedMemory::end(AccessId access) {
+  accesses[access].time = accesses[access].agent->now;
+}
+
+void SharedMemory::fence(const Agent &agent) {
+  std::erase_if(unfenced, [&](AccessId id) {
+    if (accesses[id].agent == &agent)
+      accesses[id].fencedAt = agent.now;
+    return accesses[id].agent == &agent;
+  });
+}
+
+bool SharedMemory::isOrdered(const Access &earlier, const Access &later) {
+  if (later.agent->knows(earlier))
+    return true;
+  if (earlier.time == Never || earlier.agent != later.agent ||
+      earlier.window.ring != later.window.ring)
+    return false;
+  // Within a group, program order is enough where the same warp does both: it
+  // writes and copies out its own rows, and rewrites what it read.
+  if (earlier.kind == Kind::Read)
+    return later.kind == Kind::Write && earlier.window == later.window &&
+           earlier.layout == later.layout;
+  auto usesOwnRows = [](const Access &access) {
+    return access.kind == Kind::Write || access.kind == Kind::CopyOut;
+  };
+  return usesOwnRows(earlier) && usesOwnRows(later);
+}
+
+Finding SharedMemory::race(const Access &earlier, const Access &later) const {
+  std::string other = interpreter::describe(earlier);
+  if (earlier.window.ring != later.window.ring)
+    other += fmt::format(", through the overlapping ring \"{}\",",
+                         rings[earlier.window.ring].name);
+  return fmt::format("race on {}: {} {} it while {} {}",
+                     describe(later.window.ring, later.window.slot),
+                     later.agent->name,
+                     isWrite(later.kind) ? "writes" : "reads", other,
+                     earlier.time == Never   ? "is in flight and reading it"
+                     : isWrite(earlier.kind) ? "may still be writing it"
+                                             : "may still be reading it");
+}
+
+Finding SharedMemory::checkRead(const Access &read, Cell cell) const {
+  const Access &write = accesses[cell.write];
+  auto reading = [&](const std::string &fault) {
+    return fmt::format("{} reads {}, {}", read.agent->name,
+                       describe(read.window.ring, read.window.slot), fault);
+  };
+  if (cell.write == 0)
+    return reading("where nothing has been written");
+  if (!isOrdered(write, read))
+    return race(write, read);
+  if (write.window.ring != read.window.ring)
+    return reading(fmt::format("which holds what {} wrote to ring \"{}\"",
+                               interpreter::describe(write),
+                               rings[write.window.ring].name));
+  if (!isAsynchronousRead(read.kind) || write.kind == Kind::CopyIn)
+    return std::nullopt;
+  Access fence = write;
+  fence.time = write.fencedAt;
+  if (!isOrdered(fence, read))
+    return reading(fmt::format("but no sched.fence has shown it what {} wrote",
+                               interpreter::describe(write)));
+  return std::nullopt;
+}
+
+Finding SharedMemory::checkWrite(const Access &write, Cell cell) const {
+  for (uint32_t link = cell.reads; link != 0; link = reads[link].next)
+    if (!isOrdered(accesses[reads[link].access], write))
+      return race(accesses[reads[link].access], write);
+  // Several threads may hold one element, and all write it.
+  const Access &earlier = accesses[cell.write];
+  if (cell.write != 0 && &earlier != &write && !isOrdered(earlier, write))
+    return race(earlier, write);
+  return std::nullopt;
+}
+
+uint32_t SharedMemory::withRead(uint32_t list, AccessId access) {
+  auto prepend = [&](AccessId id, uint32_t next) {
+    reads.push_back({id, next});
+    return static_cast<uint32_t>(reads.size() - 1);
+  };
+  // An instruction's later read ends no sooner than its earlier one, and so can
+  // stand for both.
+  uint32_t result = prepend(access, 0);
+  for (; list != 0; list = reads[list].next) {
+    const Access &earlier = accesses[reads[list].access];
+    if (earlier.agent != accesses[access].agent ||
+        earlier.instruction != accesses[access].instruction)
+      result = prepend(reads[list].access, result);
+  }
+  return result;
+}
+
+Finding SharedMemory::touch(const Window &part) {
+  auto id = static_cast<AccessId>(accesses.size() - 1);
+  const Access &access = accesses[id];
+  const Ring &ring = rings[part.ring];
+  Cell *slot = &shadow[offsets[part.ring] + part.slot * slotBytesOf(ring)];
+  size_t size = sizeOf(ring.dtype), stop = (part.column + part.columns) * size;
+  for (size_t byte = part.column * size; byte < stop;) {
+    size_t panel = byte / PanelBytes, first = byte % PanelBytes;
+    size_t count = std::min(PanelBytes - first, stop - byte);
+    byte += count;
+    for (int row = part.row; row < part.row + part.rows; ++row)
+      for (Cell &cell : std::span(
+               slot + (panel * ring.rows + row) * PanelBytes + first, count)) {
+        if (!memo || memo->first != cell) {
+          bool writes = isWrite(access.kind);
+          if (Finding finding =
+                  writes ? checkWrite(access, cell) : checkRead(access, cell))
+            return finding;
+          memo = {cell, writes ? Cell{id, 0}
+                               : Cell{cell.write, withRead(cell.reads, id)}};
+        }
+        cell = memo->second;
+      }
+  }
+  return std::nullopt;
+}
+
+} // namespace attile::interpreter

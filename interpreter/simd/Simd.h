@@ -1,0 +1,172 @@
+// The loops that the interpreter spends its time in. Each is written once, and
+// Highway picks the build of it that suits the processor. They know nothing of
+// programs: they take pointers and sizes.
+
+#ifndef ATTILE_INTERPRETER_SIMD_SIMD_H
+#define ATTILE_INTERPRETER_SIMD_SIMD_H
+
+#include "runtime/Tensor.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+namespace attile::interpreter::simd {
+
+/// The bytes that a loop may touch past the end of an array marked "padded".
+constexpr size_t Padding = 64;
+
+//===----------------------------------------------------------------------===//
+// Elementwise operations (Strips.cpp)
+//===----------------------------------------------------------------------===//
+
+/// What an operation takes. It computes on *lanes*: f32 for every float type,
+/// 64 bits for i64, and 32 bits for the other integers.
+enum class Domain : uint8_t {
+  Float,
+  Signed,
+  Unsigned,
+  Bits, ///< Lanes whose sign does not matter.
+  Byte, ///< One-byte elements, as stored.
+  Half, ///< Two-byte elements, as stored.
+};
+
+enum class Op : uint8_t {
+#define ELEMENTWISE(Id, name, domain, expression) Id,
+#include "interpreter/simd/Elementwise.def"
+};
+
+/// Applies an operation to `count` elements. Operands that it does not take
+/// must still be readable: pass `a` again.
+using Strip = void (*)(void *out, const void *a, const void *b, const void *c,
+                       size_t count);
+
+/// Where `strips()` has `op`; `wide` asks for its form on 64-bit lanes.
+constexpr unsigned stripIndex(Op op, bool wide = false) {
+  return 2 * static_cast<unsigned>(op) + (wide ? 1 : 0);
+}
+
+const Strip *strips();
+
+inline Strip strip(Op op, bool wide = false) {
+  return strips()[stripIndex(op, wide)];
+}
+
+/// How a type that is narrower than its lane gets there and back.
+struct Conversions {
+  Op widen;
+  Op narrow;
+};
+
+constexpr std::optional<Conversions> conversionsOf(DType dtype) {
+  switch (dtype) {
+  case DType::Bool:
+    return Conversions{Op::WidenBool, Op::NarrowBool};
+  case DType::I8:
+    return Conversions{Op::WidenI8, Op::NarrowI8};
+  case DType::F8E4M3:
+    return Conversions{Op::WidenE4M3, Op::NarrowE4M3};
+  case DType::F8E5M2:
+    return Conversions{Op::WidenE5M2, Op::NarrowE5M2};
+  case DType::F16:
+    return Conversions{Op::WidenF16, Op::NarrowF16};
+  case DType::BF16:
+    return Conversions{Op::WidenBF16, Op::NarrowBF16};
+  default:
+    return std::nullopt;
+  }
+}
+
+/// Converts `count` adjacent elements to lanes, and back.
+void widen(DType dtype, void *lanes, const void *elements, size_t count);
+void narrow(DType dtype, void *elements, const void *lanes, size_t count);
+
+//===----------------------------------------------------------------------===//
+// Moving elements (Shuffles.cpp). A pitch is the bytes from row to row.
+//===----------------------------------------------------------------------===//
+
+struct Rows {
+  std::byte *data;
+  ptrdiff_t pitch;
+
+  std::byte *operator[](ptrdiff_t row) const { return data + row * pitch; }
+};
+
+/// Copies `rows` runs of `bytes` bytes.
+void copyRows(Rows to, Rows from, int rows, size_t bytes);
+
+/// Fills each row with `columns` copies of the `size` bytes that start the same
+/// row of `from`.
+void fillRows(Rows to, Rows from, int rows, int columns, int size);
+
+/// Transposes `rows` by `columns` 32-bit words.
+void transposeWords(Rows to, Rows from, int rows, int columns);
+
+/// Zips each two rows of 16-bit elements into one row of words. An odd last row
+/// is paired with zeros.
+void pairRows(Rows to, Rows from, int rows, int columns);
+
+//===----------------------------------------------------------------------===//
+// Matrix products (Products.cpp)
+//===----------------------------------------------------------------------===//
+
+struct ProductUnit {
+  int lanes;      ///< The f32 lanes of a vector.
+  int panelLanes; ///< The widest panel that `multiply` takes.
+  bool pairs;     ///< Whether it can multiply pairs of bf16.
+};
+
+ProductUnit productUnit();
+
+/// `out = acc + a @ b` for one panel of `b`'s columns. The operands are 32-bit
+/// *words*: an f32, or with `pairs` two bf16 that are adjacent in depth.
+struct Product {
+  int rows;
+  int columns;
+  int depth; ///< In words.
+  bool pairs;
+  const float *a;
+  ptrdiff_t aRowStride;
+  ptrdiff_t aDepthStride;
+  /// Dense and aligned: `depth` rows, each `columns` rounded up to vectors.
+  const float *b;
+  /// Padded, and `stride` apart from row to row. `acc` may be null, or `out`.
+  const float *acc;
+  float *out;
+  ptrdiff_t stride;
+};
+
+void multiply(const Product &product);
+
+//===----------------------------------------------------------------------===//
+// The softmax step (Softmax.cpp)
+//===----------------------------------------------------------------------===//
+
+/// The rows that `softmaxStep` works on together, at most.
+constexpr int SoftmaxBand = 16;
+
+/// `tile.softmax_step` without its mask and accumulator. Every array is dense
+/// and padded.
+struct SoftmaxStep {
+  int rows;
+  int columns;
+  const float *scores;
+  float scale;
+  /// How far a row's maximum may pass its shift before the shift moves.
+  float margin;
+  const float *shift;
+  const float *sum;
+  DType weightType;
+  std::byte *weights;
+  float *newShift;
+  float *newSum;
+  float *fade;
+  /// Room for SoftmaxBand rows.
+  float *scratch;
+};
+
+void softmaxStep(const SoftmaxStep &step);
+
+} // namespace attile::interpreter::simd
+
+#endif // ATTILE_INTERPRETER_SIMD_SIMD_H

@@ -1,0 +1,144 @@
+// Builds a loop from each row of Elementwise.def, for each target.
+
+#include "interpreter/simd/Lanes.h"
+#include "interpreter/simd/Simd.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <tuple>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "interpreter/simd/Strips.cpp"
+#include <hwy/foreach_target.h>
+
+#include "interpreter/simd/Math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace attile::interpreter::simd::HWY_NAMESPACE {
+namespace {
+
+/// The `T` of a row. Only integers have a wide form of their own.
+template <Domain D, bool Wide>
+using LaneOf = std::tuple_element_t<
+    static_cast<size_t>(D),
+    std::conditional_t<
+        Wide, std::tuple<float, int64_t, uint64_t, uint64_t, uint8_t, uint16_t>,
+        std::tuple<float, int32_t, uint32_t, uint32_t, uint8_t, uint16_t>>>;
+
+#define VECTORISED(Id, name, function)                                         \
+  struct Id {                                                                  \
+    static HWY_INLINE Vector vector(Vector x) { return function(x); }          \
+  };
+#define ELEMENTWISE(Id, name, domain, expression)                              \
+  struct Id {                                                                  \
+    template <typename T>                                                      \
+    static HWY_INLINE auto lane(T a, T b, int32_t c) {                         \
+      return expression;                                                       \
+    }                                                                          \
+  };
+#include "interpreter/simd/Elementwise.def"
+
+template <typename Row, typename T>
+void mapLanes(void *out, const void *a, const void *b, const void *c,
+              size_t count) {
+  using Value = decltype(Row::lane(T(), T(), 0));
+  using Lane = std::conditional_t<std::is_same_v<Value, bool>, int32_t, Value>;
+#pragma omp simd
+  for (size_t i = 0; i < count; ++i)
+    static_cast<Lane *>(out)[i] =
+        Row::lane(static_cast<const T *>(a)[i], static_cast<const T *>(b)[i],
+                  static_cast<const int32_t *>(c)[i]);
+}
+
+/// Calls `Step` on whole vectors. The last few elements go through a copy, so
+/// that nothing outside the arrays is touched.
+template <typename Out, typename In, void (*Step)(Out *, const In *)>
+void mapVectors(void *out, const void *a, const void *, const void *,
+                size_t count) {
+  auto *to = static_cast<Out *>(out);
+  const auto *from = static_cast<const In *>(a);
+  for (; count >= Lanes; count -= Lanes, to += Lanes, from += Lanes)
+    Step(to, from);
+  if (count == 0)
+    return;
+  std::array<In, Lanes> given{};
+  std::array<Out, Lanes> made;
+  std::copy_n(from, count, given.data());
+  Step(made.data(), given.data());
+  std::copy_n(made.data(), count, to);
+}
+
+template <typename Row>
+HWY_INLINE void applyToVector(float *to, const float *from) {
+  hn::StoreU(Row::vector(hn::LoadU(Floats(), from)), Floats(), to);
+}
+
+template <typename Row, typename T>
+constexpr Strip stripOf() {
+  if constexpr (requires { &Row::vector; })
+    return mapVectors<float, float, applyToVector<Row>>;
+  else
+    return mapLanes<Row, T>;
+}
+
+// Elsewhere Highway's own conversions truncate, and lose infinities.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+using Halves = hn::Rebind<hwy::float16_t, Floats>;
+
+HWY_INLINE void widenHalves(float *to, const hwy::float16_t *from) {
+  hn::StoreU(hn::PromoteTo(Floats(), hn::LoadU(Halves(), from)), Floats(), to);
+}
+
+HWY_INLINE void narrowHalves(hwy::float16_t *to, const float *from) {
+  hn::StoreU(hn::DemoteTo(Halves(), hn::LoadU(Floats(), from)), Halves(), to);
+}
+
+template <>
+constexpr Strip stripOf<WidenF16, uint16_t>() {
+  return mapVectors<float, hwy::float16_t, widenHalves>;
+}
+
+template <>
+constexpr Strip stripOf<NarrowF16, float>() {
+  return mapVectors<hwy::float16_t, float, narrowHalves>;
+}
+#endif
+
+const Strip *table() {
+  static constexpr std::array Table{
+#define ELEMENTWISE(Id, name, domain, expression)                              \
+  stripOf<Id, LaneOf<Domain::domain, false>>(),                                \
+      stripOf<Id, LaneOf<Domain::domain, true>>(),
+#include "interpreter/simd/Elementwise.def"
+  };
+  return Table.data();
+}
+
+} // namespace
+} // namespace attile::interpreter::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace attile::interpreter::simd {
+
+HWY_EXPORT(table);
+
+const Strip *strips() { return HWY_DYNAMIC_DISPATCH(table)(); }
+
+void widen(DType dtype, void *lanes, const void *elements, size_t count) {
+  if (std::optional<Conversions> conversions = conversionsOf(dtype))
+    strip(conversions->widen)(lanes, elements, elements, elements, count);
+  else
+    std::memcpy(lanes, elements, count * sizeOf(dtype));
+}
+
+void narrow(DType dtype, void *elements, const void *lanes, size_t count) {
+  if (std::optional<Conversions> conversions = conversionsOf(dtype))
+    strip(conversions->narrow)(elements, lanes, lanes, lanes, count);
+  else
+    std::memcpy(elements, lanes, count * sizeOf(dtype));
+}
+
+} // namespace attile::interpreter::simd
+#endif

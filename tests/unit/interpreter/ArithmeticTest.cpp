@@ -1,0 +1,240 @@
+// Products, reductions and the softmax step, against plain loops on doubles.
+
+#include "tests/unit/interpreter/Harness.h"
+
+#include <cmath>
+#include <numbers>
+#include <random>
+
+namespace attile::test {
+namespace {
+
+using enum DType;
+using std::to_string;
+using testing::ElementsAre;
+
+constexpr double Infinity = HUGE_VAL;
+
+TensorView transposed(TensorView view) {
+  std::swap(view.shape[0], view.shape[1]);
+  std::swap(view.strides[0], view.strides[1]);
+  return view;
+}
+
+/// Three grid points, so that operands are packed, kept and found again.
+constexpr auto Product = R"(
+tile.launch @f(%a: !tile.view<2 x $T>, %b: !tile.view<2 x $T>, %acc: !tile.view<2 x f32>,
+               %out: !tile.view<3 x f32>, %rows: i32, %depth: i32, %columns: i32) {
+  tile.grid (%i) in (%c3) {
+    %x = tile.load %a[%c0 to %rows, %c0 to %depth] : !tile.view<2 x $T> -> tensor<$Mx$Kx$T>
+    %y = tile.load %b[%c0 to %depth, %c0 to %columns] : !tile.view<2 x $T> -> tensor<$Kx$Nx$T>
+    %z = tile.load %acc[%c0 to %c$M, %c0 to %c$N] : !tile.view<2 x f32> -> tensor<$Mx$Nxf32>
+    %once = tile.dot %x, %y : tensor<$Mx$Kx$T>, tensor<$Kx$Nx$T> -> tensor<$Mx$Nxf32>
+    %sum = tile.dot %x, %y, %z : tensor<$Mx$Kx$T>, tensor<$Kx$Nx$T>, tensor<$Mx$Nxf32> -> tensor<$Mx$Nxf32>
+    %r = arith.addf %once, %sum : tensor<$Mx$Nxf32>
+    tile.store %r, %out[%i, %c0 to %c$M, %c0 to %c$N] : tensor<$Mx$Nxf32>, !tile.view<3 x f32>
+  }
+})";
+
+TEST(Dot, MultipliesAnyShapeTypeAndOrientation) {
+  std::mt19937 random(1);
+  auto size = [&] { return std::array{1, 5, 16, 33, 64, 83}[random() % 6]; };
+  for (int trial = 0; trial < 80; ++trial) {
+    DType type = std::array{F32, BF16, F16, BF16, F8E4M3}[trial % 5];
+    int m = size(), k = size(), n = size();
+    bool flipsA = random() % 2, flipsB = random() % 2;
+    auto valid = [&](int whole) {
+      return random() % 3 ? whole : int(random() % (whole + 1));
+    };
+    int rows = valid(m), depth = valid(k), columns = valid(n);
+    SCOPED_TRACE("trial " + to_string(trial));
+    Array a = Array::random(type, {flipsA ? k : m, flipsA ? m : k}, 1);
+    Array b = Array::random(type, {flipsB ? n : k, flipsB ? k : n}, 2);
+    Array acc = Array::random(F32, {m, n}, 3);
+    std::vector<double> x = a.values(), y = b.values(), wanted = acc.values();
+    for (int i = 0; i < rows; ++i)
+      for (int j = 0; j < columns; ++j)
+        for (int d = 0; d < depth; ++d)
+          wanted[i * n + j] += 2 * x[flipsA ? d * m + i : i * k + d] *
+                               y[flipsB ? j * k + d : d * n + j];
+    std::string text = fill(Product, {{"T", mlirNameOf(type)},
+                                      {"M", to_string(m)},
+                                      {"K", to_string(k)},
+                                      {"N", to_string(n)}});
+    onEveryTarget([&] {
+      Array out(F32, {3, m, n});
+      withThreads(1, [&] {
+        ASSERT_EQ(
+            outcomeOf(runText(text, {flipsA ? transposed(a.view()) : a.view(),
+                                     flipsB ? transposed(b.view()) : b.view(),
+                                     acc.view(), out.view(), int64_t{rows},
+                                     int64_t{depth}, int64_t{columns}})),
+            "ok");
+      });
+      for (size_t i = 0; i < out.size(); ++i)
+        ASSERT_NEAR(out[i], wanted[i % wanted.size()], 1e-4) << i;
+    });
+  }
+}
+
+TEST(Dot, ZeroTimesInfinityIsNan) {
+  Array a(F32, {2, 2}, {1, 0, 0, 0}), b(F32, {2, 2}, {1, 0, Infinity, 0});
+  Array acc(F32, {2, 2}), out(F32, {3, 2, 2});
+  std::string text =
+      fill(Product, {{"T", "f32"}, {"M", "2"}, {"K", "2"}, {"N", "2"}});
+  int64_t two = 2;
+  ASSERT_TRUE(runText(
+      text, {a.view(), b.view(), acc.view(), out.view(), two, two, two}));
+  EXPECT_THAT(std::vector({out[0], out[1], out[2], out[3]}),
+              ElementsAre(testing::IsNan(), 0, testing::IsNan(), 0));
+}
+
+TEST(Dot, ASecondRunSeesChangedOperands) {
+  auto program = decodeText(
+      fill(Product, {{"T", "f16"}, {"M", "1"}, {"K", "1"}, {"N", "1"}}));
+  Array a(F16, {1, 1}), acc(F32, {1, 1}), out(F32, {3, 1, 1});
+  int64_t one = 1;
+  std::vector<Operand> operands{a.view(), a.view(), acc.view(), out.view(),
+                                one,      one,      one};
+  for (double value : {2, 3}) {
+    a.set(0, value);
+    ASSERT_TRUE(interpreter::run(**program, operands));
+    EXPECT_THAT(out.values(), testing::Each(2 * value * value));
+  }
+}
+
+TEST(Dot, AnAccumulatorThatIsReadAgainIsNotOverwritten) {
+  Array out(F32, {2, 2, 2}, {1, 2, 3, 4});
+  ASSERT_EQ(outcomeOf(runText(R"(
+tile.launch @f(%out: !tile.view<3 x f32>) {
+  %x = tile.load %out[%c0, %c0 to %c2, %c0 to %c2] : !tile.view<3 x f32> -> tensor<2x2xf32>
+  %y = tile.dot %x, %x, %x : tensor<2x2xf32>, tensor<2x2xf32>, tensor<2x2xf32> -> tensor<2x2xf32>
+  %t = tile.transpose %y [1, 0] : tensor<2x2xf32> -> tensor<2x2xf32>
+  %z = tile.dot %x, %x, %y : tensor<2x2xf32>, tensor<2x2xf32>, tensor<2x2xf32> -> tensor<2x2xf32>
+  tile.store %t, %out[%c0, %c0 to %c2, %c0 to %c2] : tensor<2x2xf32>, !tile.view<3 x f32>
+  tile.store %z, %out[%c1, %c0 to %c2, %c0 to %c2] : tensor<2x2xf32>, !tile.view<3 x f32>
+})",
+                              {out.view()})),
+            "ok");
+  EXPECT_THAT(out.values(), ElementsAre(8, 18, 12, 26, 15, 22, 33, 48));
+}
+
+TEST(Reduce, CombinesAlongEachAxis) {
+  constexpr auto Text = R"(
+tile.launch @f(%in: !tile.view<3 x $T>, %out: !tile.view<1 x $T>) {
+  %x = tile.load %in[%c0 to %c3, %c0 to %c17, %c0 to %c20] : !tile.view<3 x $T> -> tensor<3x17x20x$T>
+  %y = $OP
+  %r = tile.reshape %y : tensor<$SHAPEx$T> -> tensor<$COUNTx$T>
+  tile.store %r, %out[%c0 to %c$COUNT] : tensor<$COUNTx$T>, !tile.view<1 x $T>
+})";
+  constexpr std::array Sizes{3, 17, 20}, Strides{340, 20, 1};
+  for (DType type : {Bool, I32, I64, F32})
+    for (std::string kind : {"sum", "max", "min", "cumsum"})
+      for (int axis = 0; axis < 3; ++axis) {
+        bool scans = kind == "cumsum", adds = scans || kind == "sum";
+        if (type == Bool && adds)
+          continue;
+        SCOPED_TRACE(kind + to_string(axis) + mlirNameOf(type));
+        Array in = Array::random(type, {3, 17, 20}, axis);
+        if (type == F32)
+          in.set(25, NAN);
+        std::vector<double> running = in.values(), wanted;
+        for (int i = 0; i < 1020; ++i) {
+          int position = i / Strides[axis] % Sizes[axis];
+          if (double now = running[i]; position > 0 && !std::isnan(now)) {
+            double before = running[i - Strides[axis]];
+            running[i] = adds            ? before + now
+                         : kind == "max" ? std::max(before, now)
+                                         : std::min(before, now);
+          }
+          if (scans || position == Sizes[axis] - 1)
+            wanted.push_back(running[i]);
+        }
+        std::string op = scans
+                             ? "tile.cumsum %x axis $AXIS : tensor<3x17x20x$T>"
+                             : "tile.reduce " + kind +
+                                   " %x axis $AXIS : tensor<3x17x20x$T> -> "
+                                   "tensor<$SHAPEx$T>";
+        std::string text = fill(
+            fill(Text, {{"OP", op}}),
+            {{"T", mlirNameOf(type)},
+             {"AXIS", to_string(axis)},
+             {"COUNT", to_string(wanted.size())},
+             {"SHAPE",
+              scans ? "3x17x20" : std::array{"17x20", "3x20", "3x17"}[axis]}});
+        onEveryTarget([&] {
+          Array out(type, {std::ssize(wanted)});
+          ASSERT_EQ(outcomeOf(runText(text, {in.view(), out.view()})), "ok");
+          for (size_t i = 0; i < wanted.size(); ++i)
+            ASSERT_THAT(out[i],
+                        testing::NanSensitiveDoubleNear(wanted[i], 1e-5));
+        });
+      }
+}
+
+TEST(SoftmaxStep, FollowsItsDefinition) {
+  constexpr auto Text = R"(
+tile.launch @f(%s: !tile.view<2 x f32>, %k: !tile.view<2 x i1>, %w: !tile.view<2 x $T>,
+               %state: !tile.view<2 x f32>, %a: !tile.view<2 x f32>, %scale: f32) {
+  %scores = tile.load %s[%c0 to %c19, %c0 to %c$N] : !tile.view<2 x f32> -> tensor<19x$Nxf32>
+  %keep = tile.load %k[%c0 to %c19, %c0 to %c$N] : !tile.view<2 x i1> -> tensor<19x$Nxi1>
+  %shift = tile.load %state[%c0, %c0 to %c19] : !tile.view<2 x f32> -> tensor<19xf32>
+  %sum = tile.load %state[%c1, %c0 to %c19] : !tile.view<2 x f32> -> tensor<19xf32>
+  %acc = tile.load %a[%c0 to %c19, %c0 to %c1] : !tile.view<2 x f32> -> tensor<19x1xf32>
+  %r:4 = tile.softmax_step %scores, %shift, %sum acc %acc $KEEP scale %scale limit 8
+      : (tensor<19x$Nxf32>, tensor<19xf32>, tensor<19xf32>, tensor<19x1xf32>, $MASK f32)
+      -> (tensor<19x$Nx$T>, tensor<19xf32>, tensor<19xf32>, tensor<19x1xf32>)
+  tile.store %r#0, %w[%c0 to %c19, %c0 to %c$N] : tensor<19x$Nx$T>, !tile.view<2 x $T>
+  tile.store %r#1, %state[%c0, %c0 to %c19] : tensor<19xf32>, !tile.view<2 x f32>
+  tile.store %r#2, %state[%c1, %c0 to %c19] : tensor<19xf32>, !tile.view<2 x f32>
+  tile.store %r#3, %a[%c0 to %c19, %c0 to %c1] : tensor<19x1xf32>, !tile.view<2 x f32>
+})";
+  constexpr int Rows = 19;
+  for (auto [type, n, masks] : {std::tuple{F32, 37, false},
+                                {BF16, 64, false},
+                                {F16, 3, true},
+                                {BF16, 45, true}}) {
+    Array scores = Array::random(F32, {Rows, n}, 1);
+    Array keep = Array::random(Bool, {Rows, n}, 2);
+    // Rows that have seen nothing, whose shift must move, and whose must not.
+    Array before = Array::random(F32, {2, Rows}, 3);
+    for (int row = 0; row < Rows; ++row)
+      before.set(row, std::array{-Infinity, -9.0, 0.5, 1e4}[row % 4]);
+    for (int i = 0; i < 2 * n; ++i)
+      scores.set(i, Infinity);
+    std::string text =
+        fill(fill(Text, {{"KEEP", masks ? "keep %keep" : ""},
+                         {"MASK", masks ? "tensor<19x$Nxi1>," : ""}}),
+             {{"T", mlirNameOf(type)}, {"N", to_string(n)}});
+    onEveryTarget([&] {
+      Array weights(type, {Rows, n}), state = before;
+      Array acc = Array::counting(F32, {Rows, 1});
+      ASSERT_EQ(
+          outcomeOf(runText(text, {scores.view(), keep.view(), weights.view(),
+                                   state.view(), acc.view(), -2.0})),
+          "ok");
+      for (int row = 0; row < Rows; ++row) {
+        std::vector<double> x(n, -Infinity);
+        for (int i = 0; i < n; ++i)
+          if (!masks || keep[row * n + i] != 0)
+            x[i] = -2 * scores[row * n + i];
+        double top = std::ranges::max(x), old = before[row];
+        double shift = top - old > 8 * std::numbers::ln2 ? top : old;
+        double fade = shift == old ? 1 : std::exp(old - shift);
+        double sum = before[Rows + row] * fade;
+        for (int i = 0; i < n; ++i) {
+          double weight = x[i] == -Infinity ? 0 : std::exp(x[i] - shift);
+          double unit = type == F32 ? 2e-6 : type == F16 ? 0x1p-11 : 0x1p-8;
+          EXPECT_NEAR(weights[row * n + i], weight, weight * unit + 0x1p-25);
+          sum += weight;
+        }
+        EXPECT_EQ(state[row], shift);
+        EXPECT_NEAR(state[Rows + row], sum, 1e-6 * (1 + std::fabs(sum)));
+        EXPECT_NEAR(acc[row], row * fade, 2e-6 * row * fade);
+      }
+    });
+  }
+}
+
+} // namespace
+} // namespace attile::test
