@@ -142,12 +142,10 @@ TEST(Schedule, ADeadlockSaysWhoWaitsForWhat) {
 }
 
 TEST(Schedule, WrongCountsAreFound) {
-  expectFinding(
-      {{"slots 2 writers 1 readers 8", "slots 2 writers 1 readers 6"}},
-      HasSubstr("too many arrivals at the free barrier of slot 0"));
-  expectFinding(
-      {{"slots 2 writers 1 readers 8", "slots 2 writers 1 readers 4"}},
-      HasSubstr("slot 0 of ring \"in\""));
+  expectFinding({{"readers 8 at 1024", "readers 6 at 1024"}},
+                HasSubstr("too many arrivals at the free barrier of slot 0"));
+  expectFinding({{"readers 8 at 1024", "readers 4 at 1024"}},
+                HasSubstr("slot 0 of ring \"in\""));
   expectFinding({{"sched.meet %mine", "//"}},
                 HasSubstr("too many arrivals at meeting point"));
 }
