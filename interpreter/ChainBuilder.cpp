@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 namespace attile::interpreter {
 
@@ -90,6 +91,35 @@ void ChainBuilder::add(Op op, Reg result, std::span<const Reg> operands) {
   forms[result] = {raw, Missing, isExact(op) ? raw : Missing};
 }
 
+/// Follows a false `input` through the steps, to find what still matters.
+static op::Chain::Gate gateOf(const op::Chain &chain, int input) {
+  struct Slot {
+    bool isFalse = false;
+    std::set<int> sources;
+  };
+  int inputs = static_cast<int>(chain.inputs.size());
+  std::vector<Slot> slots(inputs + chain.outputs.size() + chain.temporaries);
+  for (int i = 0; i < inputs; ++i)
+    slots[i] = i == input ? Slot{true} : Slot{false, {i}};
+  for (const op::Chain::Step &step : chain.steps) {
+    auto op = static_cast<Op>(step.strip / 2);
+    Slot result;
+    if (op == Op::Select && slots[step.c].isFalse)
+      result = slots[step.b];
+    else if ((op == Op::And || op == Op::WidenBool || op == Op::NarrowBool) &&
+             (slots[step.a].isFalse || slots[step.b].isFalse))
+      result.isFalse = true;
+    else
+      for (int operand : {step.a, step.b, step.c})
+        result.sources.merge(std::set(slots[operand].sources));
+    slots[step.result] = result;
+  }
+  std::set<int> others;
+  for (size_t i = 0; i < chain.outputs.size(); ++i)
+    others.merge(slots[inputs + i].sources);
+  return {input, {others.begin(), others.end()}};
+}
+
 op::Chain ChainBuilder::finish(const Regs &outputs) {
   std::map<Node, int> slots;
   int fixed = 0;
@@ -126,6 +156,10 @@ op::Chain ChainBuilder::finish(const Regs &outputs) {
                            slots[step->b], slots[step->c]});
   }
   std::ranges::reverse(chain.steps);
+  for (int i = 0; i < std::ssize(inputs); ++i)
+    if (dtypeOf(inputs[i]) == DType::Bool &&
+        program->types[inputs[i]].kind == RegisterType::Kind::Tile)
+      chain.gates.push_back(gateOf(chain, i));
   return chain;
 }
 

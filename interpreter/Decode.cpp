@@ -365,7 +365,20 @@ private:
     return result;
   }
 
+  void decode(tile::ReshapeOp op) {
+    RegisterType from = describe(op.getSource()), to = describe(op);
+    if (from.columns == to.columns)
+      move(op.getResult(), op.getSource());
+    else if (from.columns == to.rows && (from.rows == 1 || to.rows == 1))
+      emit(op::Transpose{out(op), in(op.getSource())});
+    else
+      emit(op::Reshape{out(op), in(op.getSource())});
+  }
+
   void decode(tile::BroadcastOp op) {
+    // The source is already the result, stored short.
+    if (op.getType().getRank() <= 2)
+      return move(op.getResult(), op.getSource());
     op::Restride result = restride(op);
     for (auto [step, size] :
          llvm::zip(result.steps, op.getSource().getType().getShape()))
@@ -374,6 +387,10 @@ private:
   }
 
   void decode(tile::TransposeOp op) {
+    if (op.getOrder() == ArrayRef{1, 0}) {
+      emit(op::Transpose{out(op), in(op.getSource())});
+      return;
+    }
     op::Restride result = restride(op);
     result.axes = op.getOrder().vec();
     emit(result);
@@ -409,8 +426,9 @@ private:
     };
     TypeSwitch<mlir::Operation *>(operation)
         .Case<scf::IfOp, scf::ForOp, scf::WhileOp, tile::GridOp,
-              arith::ConstantOp, tile::BroadcastOp, tile::TransposeOp,
-              tile::ExtractOp, tile::IotaOp>([&](auto op) { decode(op); })
+              arith::ConstantOp, tile::ReshapeOp, tile::BroadcastOp,
+              tile::TransposeOp, tile::ExtractOp, tile::IotaOp>(
+            [&](auto op) { decode(op); })
         .Case([&](tile::ExtentOp op) {
           emit(op::Extent{out(op), in(op.getView()), int(op.getAxis())});
         })
@@ -433,9 +451,7 @@ private:
         .Case([&](tile::SplatOp op) {
           emit(op::Splat{out(op), in(op.getSource())});
         })
-        .Case([&](tile::ReshapeOp op) {
-          emit(op::Reshape{out(op), in(op.getSource())});
-        })
+
         .Case([&](tile::ConcatOp op) {
           emit(op::Concat{out(op), ins(op.getParts()), int(op.getAxis())});
         })

@@ -139,11 +139,30 @@ bool Machine::fail(ErrorKind kind, std::string message) {
 // Registers
 //===----------------------------------------------------------------------===//
 
-Matrix Machine::elements(Reg reg) {
+Tile Machine::stored(Reg reg) {
   const RegisterType &type = typeOf(reg);
   if (type.kind != Kind::Scalar)
-    return tiles[reg];
-  return {reinterpret_cast<std::byte *>(&scalars[reg]), type.dtype, 1, 1};
+    return tiles[reg].viewedAs(tiles[reg].shortened());
+  return {{reinterpret_cast<std::byte *>(&scalars[reg]), type.dtype, 1, 1}};
+}
+
+Tile Machine::corner(Reg reg, int rows, int columns) {
+  Tile tile = stored(reg);
+  if ((rows > tile.rows && tile.rows > 1) ||
+      (columns > tile.columns && tile.columns > 1))
+    return copyOf(tile, rows, columns);
+  if (rows > tile.rows)
+    tile.rowStride = 0;
+  if (columns > tile.columns)
+    tile.columnStride = 0;
+  tile.rows = rows;
+  tile.columns = columns;
+  return tile;
+}
+
+Matrix Machine::elements(Reg reg) {
+  const RegisterType &type = typeOf(reg);
+  return tiles[reg] = corner(reg, type.rows, type.columns);
 }
 
 Tile Machine::allocate(DType dtype, int rows, int columns) {
@@ -154,11 +173,10 @@ Tile Machine::allocate(DType dtype, int rows, int columns) {
   return tile;
 }
 
-Matrix Machine::define(Reg reg) {
-  const RegisterType &type = typeOf(reg);
-  if (type.kind != Kind::Scalar)
-    tiles[reg] = allocate(type.dtype, type.rows, type.columns);
-  return elements(reg);
+Matrix Machine::define(Reg reg, int rows, int columns) {
+  if (typeOf(reg).kind == Kind::Scalar)
+    return stored(reg);
+  return tiles[reg] = allocate(typeOf(reg).dtype, rows, columns);
 }
 
 void Machine::defineAs(Reg reg, const TensorView &from) {
@@ -174,20 +192,34 @@ void Machine::defineAsPart(Reg reg, const Tile &source,
     defineAs(reg, part);
 }
 
-Tile Machine::compact(const Tile &tile) {
-  if (tile.buffer && tile.isDense())
-    return tile;
-  Tile copied = allocate(tile.dtype, tile.rows, tile.columns);
-  copy(copied, tile);
-  return copied;
+Tile Machine::copyOf(const Matrix &tile, int rows, int columns) {
+  Tile result = allocate(tile.dtype, rows, columns);
+  int height = std::min(rows, tile.rows),
+      width = std::min(columns, tile.columns);
+  copy(result.part(0, 0, height, width), tile.part(0, 0, height, width));
+  if (width < columns)
+    copy(result.part(0, width, height, columns - width),
+         {result.at(0, width - 1), tile.dtype, height, columns - width, columns,
+          0});
+  if (height < rows)
+    copy(result.part(height, 0, rows - height, columns),
+         {result.at(height - 1, 0), tile.dtype, rows - height, columns, 0, 1});
+  return result;
 }
 
-Tile Machine::takeForWriting(Reg reg) {
-  Tile &tile = tiles[reg];
-  if (tile.buffer && !tile.buffer.isShared() && tile.isDense() &&
-      std::ranges::count(next().dying, reg) != 0)
-    return {tile, std::move(tile.buffer), freshStamp()};
-  return compact({tile, {}, tile.stamp});
+Tile Machine::compact(Reg reg, int rows, int columns) {
+  Tile tile = corner(reg, rows, columns);
+  return tile.buffer && tile.isDense() ? tile : copyOf(tile, rows, columns);
+}
+
+Tile Machine::takeForWriting(Reg reg, int rows, int columns) {
+  Tile tile = corner(reg, rows, columns);
+  if (std::ranges::count(next().dying, reg) != 0)
+    tiles[reg].buffer = {};
+  if (!tile.buffer || tile.buffer.isShared() || !tile.isDense())
+    return copyOf(tile, rows, columns);
+  tile.stamp = freshStamp();
+  return tile;
 }
 
 //===----------------------------------------------------------------------===//

@@ -77,10 +77,12 @@ public:
   }
   Tile &tile(Reg reg) { return tiles[reg]; }
 
-  /// The elements of a tile, or the one of a scalar.
+  /// All the elements of a tile, or the one of a scalar.
   Matrix elements(Reg reg);
   /// Makes room for a new value in `reg`, and returns it. It is dense.
-  Matrix define(Reg reg);
+  Matrix define(Reg reg) {
+    return define(reg, typeOf(reg).rows, typeOf(reg).columns);
+  }
   /// Gives `reg` a copy of `from`.
   void defineAs(Reg reg, const TensorView &from);
 
@@ -89,17 +91,24 @@ public:
   std::optional<Region> locate(const Box &box, bool clip);
 
   /// `result = acc + a @ b`, in `acc`'s buffer if nothing else will read that.
-  void dot(Reg result, const Tile &a, const Tile &b, Reg acc);
+  void dot(Reg result, Reg a, Reg b, Reg acc);
 
 private:
   Machine(const Program &program, const RunOptions &options);
   Expected<> bind(std::span<const Operand> operands);
 
   Tile allocate(DType dtype, int rows, int columns);
-  /// A tile's elements, dense and padded.
-  Tile compact(const Tile &tile);
+  Matrix define(Reg reg, int rows, int columns);
+  /// What `reg` holds, which may be short.
+  Tile stored(Reg reg);
+  /// The first `rows` by `columns` elements of `reg`.
+  Tile corner(Reg reg, int rows, int columns);
+  /// A copy of `tile`, which may be short, that has this size.
+  Tile copyOf(const Matrix &tile, int rows, int columns);
+  /// A corner that is dense and padded.
+  Tile compact(Reg reg, int rows, int columns);
   /// The same, for writing: `reg`'s own buffer if this is its last use.
-  Tile takeForWriting(Reg reg);
+  Tile takeForWriting(Reg reg, int rows, int columns);
   TensorView unfolded(Reg reg) {
     return unfold(elements(reg), typeOf(reg).shape);
   }
@@ -135,6 +144,7 @@ private:
   // Shapes.cpp
   bool execute(const op::Constant &constant);
   bool execute(const op::Splat &splat);
+  bool execute(const op::Transpose &transpose);
   bool execute(const op::Restride &restride);
   bool execute(const op::Reshape &reshape);
   bool execute(const op::Concat &concat);
@@ -167,6 +177,7 @@ private:
 
   // Scratch, kept so that running allocates nothing.
   std::vector<std::pair<uint64_t, Tile>> moving;
+  std::vector<Tile> chainInputs;
   std::vector<std::byte *> slots;
 };
 

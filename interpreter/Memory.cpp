@@ -186,20 +186,38 @@ bool Machine::execute(const op::Load &load) {
     defineAsPart(load.result, {{}, {}, operandStamps[operand]}, region->memory);
     return true;
   }
-  Matrix result = define(load.result);
-  if (!region->isWhole)
+  const RegisterType &type = typeOf(load.result);
+  if (region->isEmpty) {
+    std::memset(define(load.result, 1, 1).data, 0, sizeOf(type.dtype));
+  } else if (region->isWhole) {
+    defineAs(load.result, region->memory);
+  } else if (type.shape.size() <= 2) {
+    Matrix valid = *fold(region->memory);
+    Matrix result = define(load.result, std::min(valid.rows + 1, type.rows),
+                           std::min(valid.columns + 1, type.columns));
     std::memset(result.data, 0, result.bytes());
-  if (!region->isEmpty)
-    copy(region->partOf(unfolded(load.result)), region->memory);
+    copy(result.part(0, 0, valid.rows, valid.columns), valid);
+  } else {
+    Matrix result = define(load.result);
+    std::memset(result.data, 0, result.bytes());
+    copy(region->partOf(unfold(result, type.shape)), region->memory);
+  }
   return true;
 }
 
 bool Machine::execute(const op::Store &store) {
   std::optional<Region> region = locate(store.box, false);
-  if (region && !region->isEmpty)
+  if (!region || region->isEmpty)
+    return region.has_value();
+  if (region->memory.rank > 2) {
     interpreter::store(region->memory, region->partOf(unfolded(store.value)),
                        store.add);
-  return region.has_value();
+    return true;
+  }
+  Matrix valid = *fold(region->memory);
+  interpreter::store(valid, corner(store.value, valid.rows, valid.columns),
+                     store.add);
+  return true;
 }
 
 //===----------------------------------------------------------------------===//
@@ -228,13 +246,16 @@ static bool isAllTrue(const Matrix &valid, int row) {
 template <typename Visit>
 bool Machine::forEachRun(const op::Positions &at, Visit visit) {
   const TensorView &tensor = view(at.view);
-  const Matrix &valid = tiles[at.valid];
+  Matrix valid = elements(at.valid);
+  std::array<Matrix, MaxRank> indices;
+  for (int axis = 0; axis < tensor.rank; ++axis)
+    indices[axis] = elements(at.indices[axis]);
   std::array<std::optional<int64_t>, MaxRank> spacings;
   auto runAt = [&](int row, int column, int length) {
     Matrix run{static_cast<std::byte *>(tensor.data), tensor.dtype, 1, length};
     int64_t offset = 0;
     for (int axis = 0; axis < tensor.rank; ++axis) {
-      int64_t first = tiles[at.indices[axis]].get<int32_t>(row, column);
+      int64_t first = indices[axis].get<int32_t>(row, column);
       int64_t spacing = spacings[axis].value_or(0);
       int64_t last = first + (length - 1) * spacing;
       if (std::min(first, last) < 0 ||
@@ -252,12 +273,12 @@ bool Machine::forEachRun(const op::Positions &at, Visit visit) {
     // A row of evenly spaced indices, as in a paged cache, moves in one piece.
     bool isRun = isAllTrue(valid, row);
     for (int axis = 0; axis < tensor.rank; ++axis) {
-      const Matrix &indices = tiles[at.indices[axis]];
-      if (row == 0 || indices.rowStride != 0)
-        spacings[axis] = spacingOf(indices, row);
+      if (row == 0 || indices[axis].rowStride != 0)
+        spacings[axis] = spacingOf(indices[axis], row);
       isRun &= spacings[axis].has_value();
     }
-    if (isRun && runAt(row, 0, valid.columns))
+    if (isRun ? runAt(row, 0, valid.columns)
+              : valid.part(row, 0, 1, valid.columns).endsInZeros())
       continue;
     for (int column = 0; column < valid.columns; ++column)
       if (valid.get<uint8_t>(row, column) != 0 && !runAt(row, column, 1))
@@ -278,7 +299,7 @@ bool Machine::execute(const op::Gather &gather) {
 }
 
 bool Machine::execute(const op::Scatter &scatter) {
-  const Matrix &value = tiles[scatter.value];
+  Matrix value = elements(scatter.value);
   return forEachRun(scatter.at, [&](int row, int column, const Matrix &run) {
     store(run, value.part(row, column, 1, run.columns), scatter.add);
   });

@@ -129,7 +129,11 @@ struct Constant {
 struct Splat {
   Reg result, source;
 };
-/// A broadcast, a transpose or a slice: axis `i` of the result takes `steps[i]`
+/// Swaps rows and columns.
+struct Transpose {
+  Reg result, source;
+};
+/// Any broadcast, transpose or slice: axis `i` of the result takes `steps[i]`
 /// steps along axis `axes[i]` of the source, from the corner `offsets`.
 struct Restride {
   Reg result, source;
@@ -154,9 +158,15 @@ struct Chain {
     unsigned strip;
     int result, a, b, c;
   };
+  /// Wherever the bool input `input` is false, only the inputs `others` matter.
+  struct Gate {
+    int input;
+    std::vector<int> others;
+  };
   Regs inputs, outputs;
   int temporaries = 0;
   std::vector<Step> steps;
+  std::vector<Gate> gates;
 };
 struct Dot {
   Reg result, a, b, acc;
@@ -248,10 +258,10 @@ struct Sched {
 using Operation =
     std::variant<op::Jump, op::Branch, op::LoopTest, op::LoopStep, op::Move,
                  op::Drop, op::Extent, op::Slice, op::Load, op::Store,
-                 op::Gather, op::Scatter, op::Constant, op::Splat, op::Restride,
-                 op::Reshape, op::Concat, op::Chain, op::Dot, op::Reduce,
-                 op::Cumsum, op::SoftmaxStep, op::Assert, op::Print, op::Grid,
-                 op::Fork, op::End, op::Sched>;
+                 op::Gather, op::Scatter, op::Constant, op::Splat,
+                 op::Transpose, op::Restride, op::Reshape, op::Concat,
+                 op::Chain, op::Dot, op::Reduce, op::Cumsum, op::SoftmaxStep,
+                 op::Assert, op::Print, op::Grid, op::Fork, op::End, op::Sched>;
 
 struct Instruction {
   Operation operation;

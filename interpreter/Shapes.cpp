@@ -10,17 +10,20 @@ bool Machine::execute(const op::Constant &constant) {
   auto *data = const_cast<std::byte *>(constant.elements.data());
   Matrix matrix = Matrix::dense(data, type.dtype, type.rows, type.columns);
   if (constant.elements.size() < matrix.bytes())
-    matrix.rowStride = matrix.columnStride = 0;
+    matrix = matrix.part(0, 0, 1, 1);
   tiles[constant.result] = {matrix, {}, freshStamp()};
   return true;
 }
 
 bool Machine::execute(const op::Splat &splat) {
-  const RegisterType &type = typeOf(splat.result);
-  Tile one = allocate(type.dtype, 1, 1);
-  std::memcpy(one.data, &scalars[splat.source], sizeof(uint64_t));
-  tiles[splat.result] =
-      one.viewedAs({one.data, type.dtype, type.rows, type.columns});
+  std::memcpy(define(splat.result, 1, 1).data, &scalars[splat.source],
+              sizeof(uint64_t));
+  return true;
+}
+
+bool Machine::execute(const op::Transpose &transpose) {
+  const Tile &source = tiles[transpose.source];
+  tiles[transpose.result] = source.viewedAs(source.transposed());
   return true;
 }
 
@@ -43,23 +46,17 @@ bool Machine::execute(const op::Restride &restride) {
 
 bool Machine::execute(const op::Reshape &reshape) {
   const RegisterType &type = typeOf(reshape.result);
-  const Tile &source = tiles[reshape.source];
-  if (source.columns == type.columns) {
-    tiles[reshape.result] = source;
-  } else if (source.columns == type.rows &&
-             (source.rows == 1 || type.rows == 1)) {
-    tiles[reshape.result] = source.viewedAs(source.transposed());
-  } else {
-    Tile dense = source.isDense() ? source : compact(source);
-    tiles[reshape.result] = dense.viewedAs(
-        Matrix::dense(dense.data, dense.dtype, type.rows, type.columns));
-  }
+  const RegisterType &from = typeOf(reshape.source);
+  Tile source = corner(reshape.source, from.rows, from.columns);
+  if (!source.isDense())
+    source = copyOf(source, from.rows, from.columns);
+  tiles[reshape.result] = source.viewedAs(
+      Matrix::dense(source.data, type.dtype, type.rows, type.columns));
   return true;
 }
 
 bool Machine::execute(const op::Concat &concat) {
-  define(concat.result);
-  TensorView rest = unfolded(concat.result);
+  TensorView rest = unfold(define(concat.result), typeOf(concat.result).shape);
   for (Reg reg : concat.parts) {
     TensorView part = unfolded(reg);
     rest.shape = part.shape;

@@ -7,6 +7,16 @@
 
 namespace attile::interpreter {
 
+bool Matrix::endsInZeros() const {
+  Matrix last = part(rows - 1, 0, 1, columns).shortened();
+  int size = sizeOf(dtype);
+  for (int column = 0; column < last.columns; ++column)
+    if (std::ranges::count(std::span(last.at(0, column), size), std::byte{0}) <
+        size)
+      return false;
+  return true;
+}
+
 TensorView unfold(const Matrix &matrix, std::span<const int64_t> shape) {
   TensorView tensor{matrix.data, matrix.dtype, static_cast<int>(shape.size())};
   std::ranges::copy(shape, tensor.shape.begin());

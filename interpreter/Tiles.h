@@ -3,6 +3,11 @@
 // A tile is a value, so whoever holds one only reads it. That lets transposes,
 // broadcasts, slices, loop-carried values and most loads share their source's
 // memory. An operation writes in place only when it holds the last reference.
+//
+// A tile may be stored *short*: with fewer rows or columns than its type has.
+// Its last stored row and column then repeat to the end. A splat is 1 x 1, and
+// a load of 44 valid rows is 45 rows, the last of zeros. Arithmetic keeps tiles
+// short, so the padding of a partial tile costs one row and not all of them.
 
 #ifndef ATTILE_INTERPRETER_TILES_H
 #define ATTILE_INTERPRETER_TILES_H
@@ -57,6 +62,13 @@ struct Matrix {
   Matrix part(int row, int column, int height, int width) const {
     return {at(row, column), dtype, height, width, rowStride, columnStride};
   }
+  /// The same short tile, without the repeats that a stride of zero makes.
+  Matrix shortened() const {
+    return part(0, 0, rowStride == 0 ? 1 : rows,
+                columnStride == 0 ? 1 : columns);
+  }
+  /// Whether every byte of the last row is zero.
+  bool endsInZeros() const;
   Matrix transposed() const {
     return {data, dtype, columns, rows, columnStride, rowStride};
   }

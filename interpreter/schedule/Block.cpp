@@ -182,7 +182,7 @@ Finding Block::perform(Actor &actor, const op::Sched &op) {
     copy(machine.define(op.results[0]), machine.tile(op.operands[0]));
     return access(actor, op.operands[0]);
   case Kind::Write:
-    copy(machine.tile(op.operands[1]), machine.tile(op.operands[0]));
+    copy(machine.tile(op.operands[1]), machine.elements(op.operands[0]));
     return access(actor, op.operands[1]);
   case Kind::Gather:
     return moveElements(actor, op, op.operands[1],
@@ -343,16 +343,14 @@ Finding Block::copyOut(Actor &actor, const op::Sched &op) {
 Finding Block::startDot(Actor &actor, const op::Sched &op) {
   Machine &machine = actor.machine;
   Actor::Work &work = actor.dots.emplace_back(Actor::Work{&machine.next()});
-  std::array<Tile, 2> operands;
-  for (size_t i = 0; i < operands.size(); ++i) {
-    operands[i] = machine.tile(op.operands[i]);
-    if (machine.typeOf(op.operands[i]).kind != RegisterType::Kind::Window)
+  for (Reg operand : std::span(op.operands).first(2)) {
+    if (machine.typeOf(operand).kind != RegisterType::Kind::Window)
       continue;
-    operands[i].stamp = freshStamp();
-    if (Finding finding = access(actor, op.operands[i], &work))
+    machine.tile(operand).stamp = freshStamp();
+    if (Finding finding = access(actor, operand, &work))
       return finding;
   }
-  machine.dot(op.results[0], operands[0], operands[1],
+  machine.dot(op.results[0], op.operands[0], op.operands[1],
               op.operands.size() > 2 ? op.operands[2] : NoReg);
   actor.unfinished[op.results[0]] = ++actor.startedDots;
   return std::nullopt;

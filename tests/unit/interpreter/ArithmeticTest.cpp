@@ -119,6 +119,87 @@ tile.launch @f(%out: !tile.view<3 x f32>) {
   EXPECT_THAT(out.values(), ElementsAre(8, 18, 12, 26, 15, 22, 33, 48));
 }
 
+TEST(ShortTiles, GiveWhatTheirPaddedFormsGive) {
+  // Everything is stored whole, so that the repeats are compared too.
+  constexpr auto Text = R"(
+tile.launch @f(%x: !tile.view<2 x $T>, %y: !tile.view<2 x $T>, %flags: !tile.view<2 x i32>,
+               %out: !tile.view<3 x f32>, %m: i32, %n: i32, %hidden: f32) {
+  %a = tile.load %x[%c0 to %m, %c0 to %c24] : !tile.view<2 x $T> -> $IN
+  %b = tile.load %y[%c0 to %n, %c0 to %c24] : !tile.view<2 x $T> -> $IN
+  %t = tile.transpose %b [1, 0] : $IN -> $IN
+  %s = tile.dot %a, %t : $IN, $IN -> $OUT
+  %zeros = arith.constant dense<0> : tensor<24xi32>
+  %f = tile.load %flags[%c0, %c0 to %m] : !tile.view<2 x i32> -> tensor<24xi32>
+  %g = tile.load %flags[%c1, %c0 to %n] : !tile.view<2 x i32> -> tensor<24xi32>
+  %fv = arith.cmpi $TEST, %f, %zeros : tensor<24xi32>
+  %gv = arith.cmpi ne, %g, %zeros : tensor<24xi32>
+  %column = tile.reshape %fv : tensor<24xi1> -> tensor<24x1xi1>
+  %row = tile.reshape %gv : tensor<24xi1> -> tensor<1x24xi1>
+  %rows = tile.broadcast %column : tensor<24x1xi1> -> tensor<24x24xi1>
+  %columns = tile.broadcast %row : tensor<1x24xi1> -> tensor<24x24xi1>
+  %bias = tile.load %out[%c0, %c0 to %c24, %c0 to %c24] : !tile.view<3 x f32> -> $OUT
+  %others = tile.splat %hidden : f32 -> $OUT
+  %keep = arith.$JOIN %rows, %columns : tensor<24x24xi1>
+  %biased = arith.addf %s, %bias : $OUT
+  %masked = arith.select %keep, %biased, %others : tensor<24x24xi1>, $OUT
+  %none = arith.constant dense<0xFF800000> : tensor<24xf32>
+  %nothing = arith.constant dense<0.0> : tensor<24xf32>
+  %r:4 = tile.softmax_step %masked, %none, %nothing acc %s limit 8
+      : ($OUT, tensor<24xf32>, tensor<24xf32>, $OUT) -> ($IN, tensor<24xf32>, tensor<24xf32>, $OUT)
+  %o = tile.dot %r#0, %b, %r#3 : $IN, $IN, $OUT -> $OUT
+  %square = tile.dot %r#0, %r#0 : $IN, $IN -> $OUT
+  tile.store %o, %out[%c1, %c0 to %c24, %c0 to %c24] : $OUT, !tile.view<3 x f32>
+  tile.store %square, %out[%c2, %c0 to %c24, %c0 to %c24] : $OUT, !tile.view<3 x f32>
+  tile.store %r#2, %out[%c3, %c0, %c0 to %c24] : tensor<24xf32>, !tile.view<3 x f32>
+})";
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 200; ++trial) {
+    SCOPED_TRACE("trial " + to_string(trial));
+    DType type = trial % 2 ? F32 : BF16;
+    std::string text =
+        fill(fill(Text, {{"IN", "tensor<24x24x$T>"},
+                         {"OUT", "tensor<24x24xf32>"},
+                         {"TEST", random() % 4 ? "ne" : "eq"},
+                         {"JOIN", random() % 4 ? "andi" : "ori"}}),
+             {{"T", mlirNameOf(type)}});
+    auto length = [&] {
+      return std::array{0, 1, 2, 7, 16, 23, 24}[random() % 7];
+    };
+    int64_t m = length(), n = length();
+    Array x = Array::random(type, {24, 24}, 1),
+          y = Array::random(type, {24, 24}, 2);
+    Array flags = Array::counting(I32, {2, 24});
+    for (int i = 0; i < 24 * 24; ++i) {
+      x.set(i, i / 24 < m ? x[i] : 0);
+      y.set(i, i / 24 < n ? y[i] : 0);
+      if (i < 48 && i % 24 >= (i < 24 ? m : n))
+        flags.set(i, 0);
+    }
+
+    double hidden = random() % 3 ? -Infinity : 0.5;
+    Array partial = Array::random(F32, {4, 24, 24}, 3), whole = partial;
+    ASSERT_EQ(outcomeOf(runText(text, {x.view(), y.view(), flags.view(),
+                                       partial.view(), m, n, hidden})),
+              "ok");
+    // Masks are shortened by their contents, but a concatenation is whole.
+    std::string padded = text;
+    for (std::string name : {"rows", "columns"}) {
+      size_t at = padded.find("%" + name + " = ");
+      padded.insert(at + 1, "short_");
+      padded.insert(padded.find('\n', at),
+                    fill(" %$X = tile.concat %short_$X axis 0 : "
+                         "tensor<24x24xi1> -> tensor<24x24xi1>",
+                         {{"X", name}}));
+    }
+    ASSERT_EQ(outcomeOf(runText(padded,
+                                {x.view(), y.view(), flags.view(), whole.view(),
+                                 int64_t{24}, int64_t{24}, hidden})),
+              "ok");
+    ASSERT_THAT(partial.values(),
+                testing::Pointwise(testing::DoubleNear(1e-5), whole.values()));
+  }
+}
+
 TEST(Reduce, CombinesAlongEachAxis) {
   constexpr auto Text = R"(
 tile.launch @f(%in: !tile.view<3 x $T>, %out: !tile.view<1 x $T>) {
