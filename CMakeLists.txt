@@ -19,6 +19,8 @@ include(Layers)
 
 add_subdirectory(runtime)
 add_subdirectory(dialect)
+add_subdirectory(frontend)
+add_subdirectory(backends/plan)
 add_subdirectory(lowering)
 add_subdirectory(interpreter)
 add_subdirectory(tools)

@@ -1,5 +1,6 @@
 attile_layer(attile-dialect MLIR
   SOURCES
+    HostDialect.cpp
     SchedDialect.cpp
     SchedVerifiers.cpp
     TileDialect.cpp
@@ -24,3 +25,6 @@ attile_generate(SchedEnums.td SchedEnums enum)
 attile_generate(SchedOps.td SchedAttrs attrdef -attrdefs-dialect=sched)
 attile_generate(SchedOps.td SchedTypes typedef -typedefs-dialect=sched)
 attile_generate(SchedOps.td SchedOps op)
+
+attile_generate(HostOps.td HostDialect dialect -dialect=host)
+attile_generate(HostOps.td HostOps op)

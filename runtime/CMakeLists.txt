@@ -8,5 +8,6 @@ attile_layer(attile-runtime
     Gpu.cpp
     ImageCache.cpp
     Parameters.cpp
+    Plan.cpp
     Tensor.cpp
   USES fmt::fmt-header-only tl::expected nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS})

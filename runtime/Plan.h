@@ -20,6 +20,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace attile {
@@ -73,6 +74,9 @@ struct Plan {
     Opcode opcode = Opcode::Guard;
     Register a = 0, b = 0, c = 0;
   };
+
+  /// The number of a `FloatFunction`, such as "sqrt", if there is one.
+  static std::optional<std::uint32_t> findFunction(std::string_view name);
 
   struct Scalar {
     enum class Type : std::uint8_t { Bool, Int, Float };
@@ -171,6 +175,8 @@ public:
   Operand scalar(Plan::Scalar scalar) const;
 
 private:
+  TensorView viewOf(const TensorView &tensor, const Plan::View &view) const;
+
   const Plan *plan;
   std::span<const Operand> inputs;
   std::vector<std::int64_t> registers;

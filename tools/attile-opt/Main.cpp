@@ -1,5 +1,6 @@
 // attile-opt: runs passes on tile IR and scheduled IR, for tests and study.
 
+#include "dialect/Host.h"
 #include "dialect/Sched.h"
 #include "lowering/Pipelines.h"
 
@@ -8,7 +9,8 @@
 
 int main(int argc, char **argv) {
   mlir::DialectRegistry registry;
-  registry.insert<attile::tile::TileDialect, attile::sched::SchedDialect>();
+  registry.insert<attile::host::HostDialect, attile::tile::TileDialect,
+                  attile::sched::SchedDialect>();
   mlir::registerCanonicalizerPass();
   mlir::registerCSEPass();
   attile::lowering::registerPasses();
