@@ -1,1 +1,2 @@
+add_subdirectory(attile)
 add_subdirectory(attile-opt)

@@ -1,0 +1,215 @@
+// attile's C++ interface: load a kernel, then call it, interpret it or compile
+// it.
+//
+//   attile::Kernel linear = attile::load("linear.tile").kernel("linear");
+//   attile::Tensor y = linear({{x, weight}, {{"M", 64}}}).tensor();
+//
+// Every function may throw attile::Error, and any thread may call any of them.
+
+#ifndef ATTILE_API_ATTILE_H
+#define ATTILE_API_ATTILE_H
+
+#include "api/Error.h"
+#include "api/Tensor.h"
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+namespace attile {
+
+namespace frontend {
+struct Function;
+struct Module;
+} // namespace frontend
+
+struct Value;
+using Tuple = std::vector<Value>;
+
+/// The text of a module or of a function, and where errors should say it is.
+struct SourceText {
+  std::string file;
+  std::string text;
+  unsigned firstLine = 1;
+};
+
+/// A function in the kernel language: a kernel, or a `Const` argument of one.
+class ATTILE_API Function {
+public:
+  /// Parses one `def` or `lambda`. It may use the names of `constants`, and it
+  /// takes `parameters` after its own.
+  static Function
+  parse(SourceText source,
+        const std::vector<std::pair<std::string, Value>> &constants,
+        std::vector<std::string> parameters = {});
+
+  explicit Function(frontend::Function function);
+
+  const std::string &name() const;
+  const std::string &documentation() const;
+  /// The text that defines it, which may define other functions too.
+  const std::string &source() const;
+  const frontend::Function &parsed() const { return *function; }
+
+private:
+  std::shared_ptr<const frontend::Function> function;
+};
+
+/// A name of the language, such as "tanh", as a value.
+struct Builtin {
+  std::string name;
+};
+
+using None = std::monostate;
+
+/// An argument or a result.
+struct Value : std::variant<None, bool, std::int64_t, double, std::string,
+                            DType, Builtin, Function, Tensor, Tuple> {
+  using variant::variant;
+  template <typename T>
+  Value(const std::optional<T> &value)
+      : Value(value ? Value(*value) : Value()) {}
+};
+
+struct Arguments {
+  std::vector<Value> positional;
+  std::vector<std::pair<std::string_view, Value>> named;
+};
+
+struct ATTILE_API Results {
+  /// What the kernel returns.
+  Value value;
+  /// The tensors in `value`, in order, and the variables that held them.
+  std::vector<std::pair<std::string, Tensor>> tensors;
+  /// What the call needs besides: see `CallOptions::workspace`.
+  std::int64_t workspaceBytes = 0;
+
+  /// The first tensor, or the one that the variable `name` held.
+  const Tensor &tensor(std::string_view name = {}) const;
+};
+
+struct CallOptions {
+  /// The CUstream that a GPU works on. The call does not wait for it.
+  void *stream = nullptr;
+  /// Where a call with no tensor among its arguments runs.
+  Device device;
+
+  /// The memory of the tensors that the kernel makes and returns, in the order
+  /// that it returns them. If this is empty, they are allocated.
+  std::vector<Tensor> results;
+  /// `Results::workspaceBytes` on the tensors' device, aligned to 256 bytes,
+  /// that nothing else uses during the call. If this is null, it is allocated.
+  void *workspace = nullptr;
+  /// Gives memory to a row-major tensor that has none. The default is
+  /// `Tensor::empty`.
+  std::function<Tensor(const Tensor &)> allocate;
+
+  /// Runs in the interpreter, even if the tensors must be copied from a GPU.
+  bool interpret = false;
+  /// The GPU to compile for, such as "sm_90a", if not the tensors' own. The
+  /// interpreter then runs that GPU's scheduled IR, and checks its barriers.
+  std::string arch;
+  /// For scheduled IR: how many blocks run, and the order of their roles.
+  int blocks = 2;
+  std::uint64_t seed = 0;
+  /// Takes each line that an interpreted kernel prints.
+  std::function<void(std::string_view)> print;
+};
+
+/// The forms that a launch takes on its way to a GPU.
+enum class Stage : std::uint8_t { Tile, Sched, Ptx };
+
+struct CompiledLaunch {
+  std::string name;
+  /// Tile IR, optimised; scheduled IR; LLVM IR; and PTX.
+  std::string tile, sched, llvm, ptx;
+  /// Each slower route that the lowering took and why, with its source line.
+  std::vector<std::string> remarks;
+};
+
+struct Compiled {
+  /// The host part and the launches, as the front end made them.
+  std::string tile;
+  std::vector<CompiledLaunch> launches;
+};
+
+struct Parameter {
+  enum class Kind : std::uint8_t {
+    Tensor,
+    InOut,
+    Bool,
+    Int,
+    Float,
+    Any,
+    Const
+  };
+  std::string name;
+  Kind kind = Kind::Tensor;
+  std::optional<Value> defaultValue;
+};
+
+/// Copies share the code that has been compiled so far.
+class ATTILE_API Kernel {
+public:
+  explicit Kernel(Function function);
+
+  const Function &function() const;
+  const std::vector<Parameter> &parameters() const;
+
+  /// Runs the kernel where its tensors are.
+  Results operator()(const Arguments &arguments,
+                     const CallOptions &options = {}) const;
+
+  /// What that call would return and need. It reads no data and makes none.
+  Results shapes(const Arguments &arguments,
+                 const CallOptions &options = {}) const;
+
+  /// Compiles for `arch` as far as `last`. It needs no GPU, and of the tensors
+  /// only their types, shapes, strides and alignment.
+  Compiled compile(const Arguments &arguments, const std::string &arch,
+                   Stage last = Stage::Ptx) const;
+
+  /// Throws an error that shows where `parameter` is declared: for callers that
+  /// convert arguments.
+  [[noreturn]] void reject(std::string_view parameter, ErrorKind kind,
+                           std::string message) const;
+
+private:
+  class State;
+  std::shared_ptr<State> state;
+};
+
+/// A `.tile` file and those that it imports.
+class ATTILE_API Module {
+public:
+  /// Imports are read from the folder of `source.file`.
+  static Module parse(SourceText source);
+
+  explicit Module(std::shared_ptr<const frontend::Module> module)
+      : module(std::move(module)) {}
+
+  std::vector<std::string> kernelNames() const;
+  Function function(const std::string &name) const;
+  /// Keep the result, which holds the code that is compiled for it.
+  Kernel kernel(const std::string &name) const {
+    return Kernel(function(name));
+  }
+
+private:
+  std::shared_ptr<const frontend::Module> module;
+};
+
+ATTILE_API Module load(const std::string &path);
+
+/// Waits for every GPU that attile has used, and throws if a kernel failed a
+/// check there.
+ATTILE_API void synchronize();
+
+ATTILE_API std::string_view version();
+
+} // namespace attile
+
+#endif // ATTILE_API_ATTILE_H

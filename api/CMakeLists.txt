@@ -1,0 +1,30 @@
+if(NOT EXISTS ${PROJECT_SOURCE_DIR}/backends/nvptx/CMakeLists.txt)
+  file(CONFIGURE OUTPUT NoNvptx.cpp CONTENT [[#include "backends/nvptx/Nvptx.h"
+mlir::FailureOr<attile::KernelImage> attile::nvptx::compile(tile::LaunchOp l, llvm::StringRef, std::string *) {
+  return l.emitError("this build has no NVPTX back end");
+}]])
+  attile_layer(attile-nvptx MLIR SOURCES ${CMAKE_CURRENT_BINARY_DIR}/NoNvptx.cpp USES attile-dialect)
+endif()
+
+attile_layer(attile-compiler MLIR
+  SOURCES Elements.cpp Specialization.cpp
+  USES attile-frontend attile-interpreter attile-lowering attile-nvptx attile-plan attile-runtime)
+
+add_library(attile SHARED
+  Binding.cpp BuildId.cpp Call.cpp Kernel.cpp Memory.cpp Module.cpp Report.cpp Tensor.cpp)
+target_include_directories(attile PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+target_compile_features(attile PUBLIC cxx_std_20)
+target_compile_definitions(attile PRIVATE ATTILE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(attile PRIVATE attile-compiler)
+# The build ID is part of each key of the cache.
+target_link_options(attile PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map LINKER:--build-id=sha1
+  LINKER:--no-undefined LINKER:--as-needed LINKER:-Bsymbolic-functions)
+set_target_properties(attile PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
+
+# After `cmake --install`, a project says `find_package(attile)` and links `attile::attile`.
+set_target_properties(attile PROPERTIES INSTALL_RPATH "$ORIGIN")
+install(TARGETS attile EXPORT attile LIBRARY DESTINATION lib COMPONENT product INCLUDES DESTINATION include/attile)
+install(FILES Attile.h Error.h Tensor.h DESTINATION include/attile/api)
+install(FILES ../runtime/Failure.h ../runtime/Tensor.h DESTINATION include/attile/runtime)
+install(EXPORT attile NAMESPACE attile:: FILE attile-config.cmake DESTINATION lib/cmake/attile)

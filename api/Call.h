@@ -1,0 +1,71 @@
+// One call of a specialised kernel: its memory, its launches and its results.
+
+#ifndef ATTILE_API_CALL_H
+#define ATTILE_API_CALL_H
+
+#include "api/Binding.h"
+#include "api/Specialization.h"
+
+namespace attile {
+
+class Call {
+public:
+  /// `evaluation` is of the plan of `code`, on the inputs of `binding`, and has
+  /// passed its guards.
+  Call(Binding &binding, Specialization &code, Evaluation evaluation)
+      : binding(binding), code(code), plan(code.plan()),
+        evaluation(std::move(evaluation)) {}
+
+  /// Checks the arguments and sizes the memory. Everything else needs it.
+  Expected<> layOut();
+
+  /// `gpu` is where the tensors are, or null. Nothing is written unless every
+  /// launch compiles.
+  Expected<> run(Gpu *gpu, bool interpret, const CallOptions &options);
+
+  Expected<Compiled> compile(std::string_view arch, Stage last,
+                             Sources sources) const;
+
+  /// Before `run`, the tensors that the kernel makes have no data.
+  Results results() const;
+
+private:
+  struct Launch {
+    std::size_t index;
+    std::int64_t points;
+    std::vector<Operand> operands;
+    const interpreter::Program *program = nullptr;
+    const GpuKernel *kernel = nullptr;
+  };
+
+  Expected<Tensor> allocate(const Tensor &layout,
+                            const CallOptions &options) const;
+  Expected<> adopt(const Plan::Value &value, std::span<const Tensor> &given);
+  Expected<> allocateResults(const CallOptions &options);
+  Expected<> allocateWorkspace(const CallOptions &options);
+  Expected<> fillBuffers(Gpu::Queue *queue) const;
+  std::vector<Launch> launches() const;
+  Expected<> interpret(const CallOptions &options);
+  Expected<> interpretCopies(Gpu::Queue &queue, const CallOptions &options);
+  Expected<> launch(Gpu &gpu, Gpu::Queue &queue, const CallOptions &options);
+  Value collect(const Plan::Value &value, Results &results) const;
+
+  Binding &binding;
+  Specialization &code;
+  const Plan &plan;
+  Evaluation evaluation;
+
+  /// One of each for each allocation: the tensor, and what launches see of it.
+  std::vector<Tensor> tensors;
+  std::vector<TensorView> buffers;
+  /// The workspace holds the allocations that are not results, in order, and on
+  /// a GPU then the work counter.
+  std::vector<std::int64_t> offsets;
+  std::int64_t counterOffset = 0;
+  std::int64_t workspaceBytes = 0;
+  Tensor workspace;
+};
+
+} // namespace attile
+
+#endif // ATTILE_API_CALL_H

@@ -1,0 +1,199 @@
+// Finds or makes the specialisation that serves a call, and chooses where the
+// call runs.
+
+#include "api/Call.h"
+#include "runtime/Try.h"
+
+#include <cstdlib>
+#include <shared_mutex>
+#include <unordered_map>
+
+namespace attile {
+namespace {
+
+/// `processors()` when there is no GPU to ask: an H100's.
+constexpr int AssumedProcessors = 132;
+
+/// Where a call runs.
+struct Placement {
+  Gpu *gpu = nullptr;
+  bool interpreted = true;
+  std::int64_t processors = 0;
+};
+
+} // namespace
+
+static Expected<Placement> place(Device device, const CallOptions &options) {
+  Placement placement;
+  if (device.isGpu()) {
+    ATTILE_ASSIGN(placement.gpu, Gpu::get(device.gpu));
+    const char *always = std::getenv("ATTILE_INTERPRET");
+    placement.interpreted =
+        options.interpret || (always && std::string_view(always) == "1");
+  }
+  if (options.blocks < 1)
+    return fail(ErrorKind::Value, "a schedule needs at least one block");
+  if (!placement.interpreted)
+    placement.processors = placement.gpu->multiprocessors();
+  else if (options.arch.empty())
+    placement.processors = interpreter::processors();
+  else
+    placement.processors = options.blocks;
+  return placement;
+}
+
+static void addSources(const Value &value,
+                       std::vector<const frontend::Source *> &sources) {
+  if (const auto *function = std::get_if<Function>(&value))
+    for (const auto *source : frontend::sourcesOf(*function->parsed().module))
+      sources.push_back(source);
+  if (const auto *tuple = std::get_if<Tuple>(&value))
+    for (const Value &item : *tuple)
+      addSources(item, sources);
+}
+
+class Kernel::State {
+public:
+  explicit State(Function kernel) : function(std::move(kernel)) {
+    const frontend::Function &parsed = function.parsed();
+    signature.name = parsed.name();
+    signature.where = convert(parsed.location());
+    for (const frontend::Parameter &parameter :
+         orRaise(frontend::parametersOf(parsed), sourcesOf({}))) {
+      Parameter &own = signature.parameters.emplace_back(Parameter{
+          parameter.name, static_cast<Parameter::Kind>(parameter.kind)});
+      if (parameter.defaultValue)
+        own.defaultValue = convert(*parameter.defaultValue);
+      signature.places.push_back(convert(parameter.location));
+    }
+  }
+
+  /// The text of the kernel and of the functions among `arguments`.
+  std::vector<const frontend::Source *>
+  sourcesOf(const Arguments &arguments) const {
+    std::vector<const frontend::Source *> sources;
+    addSources(function, sources);
+    for (const Value &value : arguments.positional)
+      addSources(value, sources);
+    for (const auto &[name, value] : arguments.named)
+      addSources(value, sources);
+    return sources;
+  }
+
+  template <typename T>
+  T orRaiseFor(const Arguments &arguments, Expected<T> result) const {
+    if (!result)
+      raise(std::move(result.error()), sourcesOf(arguments));
+    return std::move(*result);
+  }
+
+  Expected<Results> call(const Arguments &arguments, const CallOptions &options,
+                         bool withData) {
+    Binding binding;
+    ATTILE_TRY(binding.bind(signature, arguments, options.device));
+    ATTILE_ASSIGN(Placement placement, place(binding.device, options));
+    ATTILE_ASSIGN(Call call, specialize(binding, placement.processors));
+    ATTILE_TRY(call.layOut());
+    if (withData)
+      ATTILE_TRY(call.run(placement.gpu, placement.interpreted, options));
+    return call.results();
+  }
+
+  Expected<Compiled> compile(const Arguments &arguments, std::string_view arch,
+                             Stage last) {
+    Binding binding;
+    ATTILE_TRY(binding.bind(signature, arguments, {}));
+    std::int64_t processors = AssumedProcessors;
+    if (binding.device.isGpu()) {
+      ATTILE_ASSIGN(Gpu * gpu, Gpu::get(binding.device.gpu));
+      processors = gpu->multiprocessors();
+    }
+    ATTILE_ASSIGN(Call call, specialize(binding, processors));
+    ATTILE_TRY(call.layOut());
+    return call.compile(arch, last, sourcesOf(arguments));
+  }
+
+  const Function function;
+  Signature signature;
+
+private:
+  Expected<Call> specialize(Binding &binding, std::int64_t processors) {
+    {
+      std::shared_lock lock(mutex);
+      if (auto found = known.find(binding.key); found != known.end())
+        for (const std::unique_ptr<Specialization> &code : found->second)
+          if (Evaluation evaluation(code->plan(), binding.inputs, processors);
+              evaluation.applies())
+            return Call(binding, *code, std::move(evaluation));
+    }
+
+    std::vector<frontend::Argument> arguments;
+    arguments.reserve(binding.values.size());
+    for (const Value *value : binding.values)
+      arguments.push_back(convert(*value));
+    ATTILE_ASSIGN(std::unique_ptr<Specialization> code,
+                  Specialization::create(function.parsed(),
+                                         std::move(arguments), processors));
+    Evaluation evaluation(code->plan(), binding.inputs, processors);
+    if (!evaluation.applies())
+      return fail(ErrorKind::Source,
+                  "the host part does not give the same values when it is "
+                  "compiled and when it is run",
+                  {signature.where});
+    // Threads that race to here each add a copy, and later calls use the first.
+    std::unique_lock lock(mutex);
+    return Call(binding, *known[binding.key].emplace_back(std::move(code)),
+                std::move(evaluation));
+  }
+
+  std::shared_mutex mutex;
+  std::unordered_map<std::string, std::vector<std::unique_ptr<Specialization>>>
+      known;
+};
+
+Kernel::Kernel(Function function)
+    : state(std::make_shared<State>(std::move(function))) {}
+
+const Function &Kernel::function() const { return state->function; }
+
+const std::vector<Parameter> &Kernel::parameters() const {
+  return state->signature.parameters;
+}
+
+Results Kernel::operator()(const Arguments &arguments,
+                           const CallOptions &options) const {
+  return state->orRaiseFor(arguments, state->call(arguments, options, true));
+}
+
+Results Kernel::shapes(const Arguments &arguments,
+                       const CallOptions &options) const {
+  return state->orRaiseFor(arguments, state->call(arguments, options, false));
+}
+
+Compiled Kernel::compile(const Arguments &arguments, const std::string &arch,
+                         Stage last) const {
+  return state->orRaiseFor(arguments, state->compile(arguments, arch, last));
+}
+
+void Kernel::reject(std::string_view parameter, ErrorKind kind,
+                    std::string message) const {
+  SourceLocation place = state->signature.where;
+  for (std::size_t i = 0; i < parameters().size(); ++i)
+    if (parameters()[i].name == parameter)
+      place = state->signature.places[i];
+  raise({kind, std::move(message), {place}}, state->sourcesOf({}));
+}
+
+const Tensor &Results::tensor(std::string_view name) const {
+  for (const auto &[variable, tensor] : tensors)
+    if (name.empty() || variable == name)
+      return tensor;
+  throw Error(ErrorKind::Value,
+              "the kernel returned no tensor '" + std::string(name) + "'");
+}
+
+void synchronize() { orRaise(Gpu::synchronizeAll()); }
+
+std::string_view version() { return ATTILE_VERSION; }
+
+} // namespace attile

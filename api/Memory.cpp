@@ -1,0 +1,166 @@
+#include "api/Memory.h"
+
+#include "api/Elements.h"
+#include "api/Report.h"
+#include "runtime/Try.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+namespace attile {
+
+/// The addresses that `view` covers.
+static std::pair<std::uintptr_t, std::uintptr_t>
+boundsOf(const TensorView &view) {
+  auto begin = reinterpret_cast<std::uintptr_t>(view.data);
+  std::uintptr_t end = begin + sizeOf(view.dtype);
+  for (int axis = 0; axis < view.rank; ++axis) {
+    if (view.shape[axis] == 0)
+      return {0, 0};
+    std::int64_t reach =
+        (view.shape[axis] - 1) * view.strides[axis] * sizeOf(view.dtype);
+    (reach < 0 ? begin : end) += reach;
+  }
+  return {begin, end};
+}
+
+static void *pointerTo(std::uintptr_t address) {
+  return reinterpret_cast<void *>(address);
+}
+
+Expected<std::int64_t> bytesOf(const TensorView &view) {
+  // Far enough below 2^63 that sizes may be summed.
+  constexpr std::int64_t Limit = std::int64_t{1} << 52;
+  std::int64_t bytes = sizeOf(view.dtype);
+  for (int axis = 0; axis < view.rank; ++axis)
+    if (view.shape[axis] < 0 ||
+        __builtin_mul_overflow(bytes, view.shape[axis], &bytes) ||
+        bytes > Limit)
+      return fail(ErrorKind::Value,
+                  fmt::format("cannot allocate a tensor of shape ({})",
+                              fmt::join(view.shape.begin(),
+                                        view.shape.begin() + view.rank, ", ")));
+  return bytes;
+}
+
+bool isRowMajor(const TensorView &view) {
+  bool dense = true;
+  std::int64_t stride = 1;
+  for (int axis = view.rank - 1; axis >= 0; --axis) {
+    dense &= view.shape[axis] == 1 || view.strides[axis] == stride;
+    stride *= view.shape[axis];
+  }
+  return dense || stride == 0;
+}
+
+Expected<Tensor> allocate(Tensor layout, void *stream) {
+  ATTILE_ASSIGN(std::int64_t bytes, bytesOf(layout));
+  if (layout.device.isGpu()) {
+    ATTILE_ASSIGN(Gpu * gpu, Gpu::get(layout.device.gpu));
+    ATTILE_ASSIGN(layout.owner, Gpu::Queue(*gpu, stream).allocate(bytes));
+  } else {
+    void *data = nullptr;
+    if (posix_memalign(&data, MemoryAlignment, bytes) != 0)
+      return fail(ErrorKind::Value,
+                  fmt::format("cannot allocate {} bytes", bytes));
+    layout.owner.reset(data, std::free);
+  }
+  layout.data = layout.owner.get();
+  return layout;
+}
+
+/// A block of `bytes` on `device` that is aligned as `address` is.
+static Expected<Tensor> allocateLike(std::uintptr_t address, std::int64_t bytes,
+                                     Device device, void *stream) {
+  std::int64_t skew = address % MemoryAlignment;
+  ATTILE_ASSIGN(
+      Tensor block,
+      allocate(Tensor(nullptr, DType::I8, {skew + bytes}, device), stream));
+  block.data = static_cast<std::byte *>(block.data) + skew;
+  return block;
+}
+
+Expected<> fill(const TensorView &view, const Operand &value,
+                Gpu::Queue *queue) {
+  ATTILE_ASSIGN(std::int64_t bytes, bytesOf(view));
+  int size = sizeOf(view.dtype);
+  std::uint64_t bits = bitsOf(value, view.dtype);
+  if (queue)
+    return queue->fill(view.data, bytes / size, size, bits);
+  auto fillWith = [&]<typename T>(T element) {
+    std::fill_n(static_cast<T *>(view.data), bytes / size, element);
+  };
+  if (size == 1 || bits == 0)
+    std::fill_n(static_cast<std::uint8_t *>(view.data), bytes, bits);
+  else if (size == 2)
+    fillWith(static_cast<std::uint16_t>(bits));
+  else if (size == 4)
+    fillWith(static_cast<std::uint32_t>(bits));
+  else
+    fillWith(bits);
+  return {};
+}
+
+Tensor Tensor::empty(DType dtype, const std::vector<std::int64_t> &shape,
+                     Device device, void *stream) {
+  return orRaise(allocate(Tensor(nullptr, dtype, shape, device), stream));
+}
+
+Tensor Tensor::to(Device target, void *stream) const {
+  if (target == device)
+    return *this;
+  if (target.isGpu() && device.isGpu())
+    return to({}, stream).to(target);
+  auto [begin, end] = boundsOf(*this);
+  Tensor block = orRaise(allocateLike(begin, end - begin, target, stream));
+  Gpu::Queue queue(*orRaise(Gpu::get(std::max(target.gpu, device.gpu))),
+                   stream);
+  orRaise(target.isGpu()
+              ? queue.upload(block.data, pointerTo(begin), end - begin)
+              : queue.download(block.data, pointerTo(begin), end - begin));
+  std::uintptr_t first =
+      begin == end ? 0 : reinterpret_cast<std::uintptr_t>(data) - begin;
+  void *copy = static_cast<std::byte *>(block.data) + first;
+  static_cast<TensorView &>(block) = *this;
+  block.data = copy;
+  return block;
+}
+
+void Mirror::add(TensorView &view, bool written) {
+  auto [begin, end] = boundsOf(view);
+  if (begin != end)
+    entries.push_back({&view, begin, end, written});
+}
+
+Expected<> Mirror::download() {
+  std::ranges::sort(entries, {}, &Entry::begin);
+  for (auto first = entries.begin(); first != entries.end();) {
+    std::uintptr_t begin = first->begin, end = first->end;
+    auto last = first;
+    for (; last != entries.end() && last->begin < end; ++last)
+      end = std::max(end, last->end);
+    ATTILE_ASSIGN(Tensor block, allocateLike(begin, end - begin, {}, nullptr));
+    ATTILE_TRY(queue.download(block.data, pointerTo(begin), end - begin));
+    auto *copy = static_cast<std::byte *>(block.data);
+    for (; first != last; ++first) {
+      first->copy = copy + (first->begin - begin);
+      first->view->data =
+          copy + (reinterpret_cast<std::uintptr_t>(first->view->data) - begin);
+    }
+    blocks.push_back(std::move(block));
+  }
+  return {};
+}
+
+Expected<> Mirror::upload() {
+  for (const Entry &entry : entries)
+    if (entry.written)
+      ATTILE_TRY(queue.upload(pointerTo(entry.begin), entry.copy,
+                              entry.end - entry.begin));
+  return {};
+}
+
+} // namespace attile

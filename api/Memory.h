@@ -1,0 +1,53 @@
+// Memory on either kind of device.
+
+#ifndef ATTILE_API_MEMORY_H
+#define ATTILE_API_MEMORY_H
+
+#include "api/Tensor.h"
+#include "runtime/Gpu.h"
+
+namespace attile {
+
+/// Of all the memory that attile allocates or divides.
+constexpr std::int64_t MemoryAlignment = 256;
+
+/// The bytes of a row-major tensor, if it is small enough to exist.
+Expected<std::int64_t> bytesOf(const TensorView &view);
+
+bool isRowMajor(const TensorView &view);
+
+/// `layout`, which is row-major, with memory on its device.
+Expected<Tensor> allocate(Tensor layout, void *stream);
+
+/// Sets every element of a row-major tensor. `queue` is null on the CPU.
+Expected<> fill(const TensorView &view, const Operand &value,
+                Gpu::Queue *queue);
+
+/// Copies on the CPU of tensors on a GPU. Tensors that overlap there overlap
+/// here, and each is aligned as it is there.
+class Mirror {
+public:
+  explicit Mirror(Gpu::Queue &queue) : queue(queue) {}
+
+  /// `view` must outlive the mirror.
+  void add(TensorView &view, bool written);
+  /// Points each view that was added at its copy.
+  Expected<> download();
+  /// Copies back the tensors that were added as `written`.
+  Expected<> upload();
+
+private:
+  struct Entry {
+    TensorView *view;
+    std::uintptr_t begin, end;
+    bool written;
+    std::byte *copy = nullptr;
+  };
+  Gpu::Queue &queue;
+  std::vector<Entry> entries;
+  std::vector<Tensor> blocks;
+};
+
+} // namespace attile
+
+#endif // ATTILE_API_MEMORY_H

@@ -1,0 +1,290 @@
+#include "api/Specialization.h"
+
+#include "api/BuildId.h"
+#include "backends/nvptx/Nvptx.h"
+#include "backends/plan/Translate.h"
+#include "dialect/Locations.h"
+#include "dialect/Sched.h"
+#include "lowering/Pipelines.h"
+#include "runtime/ImageCache.h"
+#include "runtime/Parameters.h"
+#include "runtime/Try.h"
+
+#include "mlir/IR/Diagnostics.h"
+#include "mlir/IR/Verifier.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/BLAKE3.h"
+
+#include <fmt/format.h>
+
+#include <map>
+
+using namespace mlir;
+
+namespace attile {
+namespace {
+
+/// What every compilation in the process shares.
+struct Compiler {
+  Compiler() {
+    context.printOpOnDiagnostic(false);
+    context.loadDialect<tile::TileDialect, sched::SchedDialect>();
+  }
+
+  std::mutex mutex;
+  MLIRContext context{MLIRContext::Threading::DISABLED};
+  /// By digest, so that specialisations that agree on a launch share its code.
+  std::map<std::pair<const Gpu *, std::string>, const GpuKernel *> loaded;
+};
+
+/// Collects what MLIR reports while it lives.
+class Diagnostics : ScopedDiagnosticHandler {
+public:
+  explicit Diagnostics(MLIRContext *context)
+      : ScopedDiagnosticHandler(context) {
+    setHandler([this](Diagnostic &diagnostic) {
+      Failure failure{ErrorKind::Source, diagnostic.str(),
+                      tile::placesOf<SourceLocation>(diagnostic.getLocation())};
+      for (Diagnostic &note : diagnostic.getNotes())
+        failure.message += "; " + note.str();
+      if (diagnostic.getSeverity() != DiagnosticSeverity::Error)
+        remarks.push_back(std::move(failure));
+      else if (!error)
+        error = std::move(failure);
+    });
+  }
+
+  /// The first error, if a step failed, or left `op` invalid under
+  /// ATTILE_VERIFY.
+  Expected<> check(LogicalResult step, Operation *op) {
+    const char *verifying = std::getenv("ATTILE_VERIFY");
+    if (succeeded(step) && verifying && StringRef(verifying) == "1")
+      step = verify(op);
+    if (succeeded(step))
+      return {};
+    return tl::unexpected(error.value_or(
+        Failure{ErrorKind::Source, "this launch cannot be compiled",
+                tile::placesOf<SourceLocation>(op->getLoc())}));
+  }
+
+  std::vector<Failure> remarks;
+
+private:
+  std::optional<Failure> error;
+};
+
+/// A copy of one launch, on its way through the passes.
+class Lowering {
+public:
+  Lowering(tile::LaunchOp source, const Alignment &alignment)
+      : diagnostics(source.getContext()),
+        module(ModuleOp::create(source.getLoc())), launch(source.clone()) {
+    module->push_back(launch);
+    for (unsigned i = 0; i < alignment.size(); ++i)
+      if (alignment[i])
+        lowering::setAligned(launch, i);
+  }
+
+  Expected<> optimize() {
+    return diagnostics.check(lowering::optimize(launch), launch);
+  }
+
+  Expected<> schedule(std::string_view arch) {
+    std::optional<lowering::Target> target = lowering::findTarget(arch);
+    if (!target)
+      return fail(ErrorKind::Value,
+                  fmt::format("attile cannot compile for '{}'; an H100 or an "
+                              "H200 is sm_90a",
+                              arch));
+    return diagnostics.check(lowering::schedule(launch, *target), launch);
+  }
+
+  Expected<KernelImage> emit(std::string_view arch,
+                             std::string *llvmIr = nullptr) {
+    FailureOr<KernelImage> image = nvptx::compile(launch, arch, llvmIr);
+    if (failed(image))
+      ATTILE_TRY(diagnostics.check(failure(), launch));
+    return std::move(*image);
+  }
+
+  Diagnostics diagnostics;
+  OwningOpRef<ModuleOp> module;
+  tile::LaunchOp launch;
+};
+
+} // namespace
+
+struct Specialization::Ir {
+  OwningOpRef<ModuleOp> module;
+  std::vector<tile::LaunchOp> launches;
+};
+
+static Compiler &compiler() {
+  // Never destroyed: kernels in other static objects outlive it otherwise.
+  static auto *shared = new Compiler;
+  return *shared;
+}
+
+static std::string print(Operation *op, OpPrintingFlags flags = {}) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  op->print(stream, flags.assumeVerified().useLocalScope());
+  return text + "\n";
+}
+
+/// Names all that the GPU code of `launch` depends on. That includes locations,
+/// which the code reports when a check fails.
+static std::string digestOf(tile::LaunchOp launch, std::string_view arch) {
+  llvm::BLAKE3 hash;
+  hash.update(StringRef(buildId()));
+  hash.update(fmt::format("\n{}\n", arch));
+  hash.update(print(launch, OpPrintingFlags().enableDebugInfo()));
+  return llvm::toHex(hash.final<20>(), /*LowerCase=*/true);
+}
+
+static std::string archOf(const Gpu &gpu) {
+  std::string own = fmt::format("sm_{}", gpu.capability());
+  if (lowering::findTarget(own + "a"))
+    return own + "a";
+  // Code that uses no feature of one architecture alone runs on all later ones.
+  for (int capability = gpu.capability(); capability > 0; --capability)
+    if (std::string arch = fmt::format("sm_{}", capability);
+        lowering::findTarget(arch))
+      return arch;
+  return own;
+}
+
+Alignment alignmentOf(std::span<const Operand> operands) {
+  Alignment alignment;
+  for (std::size_t i = 0; i < std::min(operands.size(), alignment.size()); ++i)
+    if (const auto *view = std::get_if<TensorView>(&operands[i]))
+      alignment[i] = isAligned(*view);
+  return alignment;
+}
+
+Specialization::Specialization() = default;
+
+Specialization::~Specialization() {
+  std::lock_guard lock(compiler().mutex);
+  ir.reset();
+}
+
+Expected<std::unique_ptr<Specialization>>
+Specialization::create(const frontend::Function &kernel,
+                       std::vector<frontend::Argument> arguments,
+                       std::int64_t processors) {
+  // Made before the lock is taken, because its destructor takes it too.
+  std::unique_ptr<Specialization> self(new Specialization);
+  std::lock_guard lock(compiler().mutex);
+  Diagnostics diagnostics(&compiler().context);
+  frontend::Result<OwningOpRef<ModuleOp>> module =
+      frontend::specialize(compiler().context, kernel, arguments, processors);
+  if (!module)
+    return tl::unexpected(convert(module.error()));
+  ATTILE_TRY(diagnostics.check(success(), **module));
+  ATTILE_ASSIGN(self->hostPlan, translateToPlan(**module));
+
+  self->arguments = std::move(arguments);
+  self->ir = std::make_unique<Ir>(Ir{std::move(*module)});
+  for (const Plan::Launch &launch : self->hostPlan.launches)
+    self->ir->launches.push_back(
+        self->ir->module->lookupSymbol<tile::LaunchOp>(launch.symbol));
+  return self;
+}
+
+template <typename Make>
+Expected<const Specialization::Code *> Specialization::findOrMake(Key key,
+                                                                  Make make) {
+  auto find = [&]() -> const Code * {
+    std::lock_guard lock(mutex);
+    for (const auto &[known, code] : made)
+      if (known == key)
+        return &code;
+    return nullptr;
+  };
+  if (const Code *code = find()) [[likely]]
+    return code;
+
+  std::lock_guard compiling(compiler().mutex);
+  if (const Code *code = find())
+    return code;
+  Lowering lowering(ir->launches[key.launch], key.alignment);
+  ATTILE_ASSIGN(Code code, make(lowering));
+  std::lock_guard lock(mutex);
+  return &made.emplace_back(std::move(key), std::move(code)).second;
+}
+
+Expected<const interpreter::Program *>
+Specialization::program(std::size_t launch, std::string_view arch,
+                        Alignment alignment) {
+  auto make = [&](Lowering &lowering) -> Expected<Code> {
+    ATTILE_TRY(lowering.optimize());
+    if (!arch.empty())
+      ATTILE_TRY(lowering.schedule(arch));
+    ATTILE_ASSIGN(auto program, interpreter::decode(lowering.launch));
+    return Code{std::move(program)};
+  };
+  if (arch.empty())
+    alignment.reset();
+  ATTILE_ASSIGN(
+      const Code *code,
+      findOrMake({launch, std::string(arch), alignment, nullptr}, make));
+  return code->program.get();
+}
+
+Expected<const GpuKernel *> Specialization::kernel(std::size_t launch,
+                                                   std::string_view arch,
+                                                   Alignment alignment,
+                                                   Gpu &gpu) {
+  auto make = [&](Lowering &lowering) -> Expected<Code> {
+    std::string target = arch.empty() ? archOf(gpu) : std::string(arch);
+    std::string digest = digestOf(lowering.launch, target);
+    const GpuKernel *&kernel = compiler().loaded[{&gpu, digest}];
+    if (kernel)
+      return Code{nullptr, kernel};
+
+    ImageCache cache;
+    std::optional<KernelImage> image = cache.find(digest);
+    if (!image) {
+      ATTILE_TRY(lowering.optimize());
+      ATTILE_TRY(lowering.schedule(target));
+      ATTILE_ASSIGN(image, lowering.emit(target));
+      cache.insert(digest, *image);
+    }
+    ATTILE_ASSIGN(kernel, gpu.load(std::move(*image)));
+    return Code{nullptr, kernel};
+  };
+  ATTILE_ASSIGN(const Code *code,
+                findOrMake({launch, std::string(arch), alignment, &gpu}, make));
+  return code->kernel;
+}
+
+std::string Specialization::text() const {
+  std::lock_guard lock(compiler().mutex);
+  return print(*ir->module);
+}
+
+Expected<CompiledLaunch> Specialization::compile(std::size_t launch,
+                                                 std::string_view arch,
+                                                 Alignment alignment,
+                                                 Stage last,
+                                                 Sources sources) const {
+  std::lock_guard lock(compiler().mutex);
+  Lowering lowering(ir->launches[launch], alignment);
+  CompiledLaunch result{hostPlan.launches[launch].symbol};
+  ATTILE_TRY(lowering.optimize());
+  result.tile = print(lowering.launch);
+  if (last >= Stage::Sched) {
+    ATTILE_TRY(lowering.schedule(arch));
+    result.sched = print(lowering.launch);
+  }
+  if (last >= Stage::Ptx) {
+    ATTILE_ASSIGN(KernelImage image, lowering.emit(arch, &result.llvm));
+    result.ptx = std::move(image.ptx);
+  }
+  for (const Failure &remark : lowering.diagnostics.remarks)
+    result.remarks.push_back(render("remark", remark, sources));
+  return result;
+}
+
+} // namespace attile

@@ -1,0 +1,1 @@
+attile_unit_test(api SOURCES KernelTest.cpp USES attile mock-driver)
