@@ -1,0 +1,271 @@
+// attile links to neither NumPy nor PyTorch, so that one build serves every
+// version of them. It reads their tensors through attributes, whose names are
+// interned once, since that is most of the time that a small call takes.
+
+#include "python/Converter.h"
+
+#include <nanobind/stl/string.h>
+
+#include <map>
+
+namespace attile::python {
+namespace {
+
+nb::object intern(const char *name) {
+  return nb::steal(PyUnicode_InternFromString(name));
+}
+
+/// What NumPy and PyTorch have in common.
+struct Library {
+  explicit Library(const char *name)
+      : module(nb::module_::import_(name)), empty(module.attr("empty")),
+        dtypes(nb::module_::import_("attile._values").attr("dtypes_of")(name)) {
+  }
+
+  DType dtypeOf(nb::handle tensor) const {
+    nb::object own = nb::getattr(tensor, dtype);
+    for (int pass = 0; pass < 2; ++pass)
+      for (std::size_t i = dtypes.size(); i-- > 0;)
+        if (pass == 0 ? own.is(dtypes[i]) : own.equal(dtypes[i]))
+          return static_cast<DType>(i);
+    throw Error(
+        ErrorKind::Type,
+        nb::cast<std::string>(
+            nb::str("has elements of type {}; convert it to one of {}")
+                .format(own, nb::str(", ").attr("join")(nb::builtins()["map"](
+                                 nb::builtins()["str"], dtypes)))));
+  }
+
+  nb::object module, empty;
+  /// In the order of DType.
+  nb::tuple dtypes;
+  nb::object dtype = intern("dtype");
+};
+
+struct NumPy : Library {
+  static constexpr const char *Name = "numpy";
+  NumPy() : Library(Name) {}
+
+  nb::object tensorType = module.attr("ndarray");
+};
+
+struct Torch : Library {
+  static constexpr const char *Name = "torch";
+  Torch() : Library(Name) {}
+
+  nb::handle deviceOf(Device device) {
+    auto found = devices.find(device.gpu);
+    if (found != devices.end())
+      return found->second;
+    nb::object made = device.isGpu() ? module.attr("device")("cuda", device.gpu)
+                                     : module.attr("device")("cpu");
+    return devices.emplace(device.gpu, made).first->second;
+  }
+
+  nb::object tensorType = module.attr("Tensor");
+  nb::object currentStream =
+      nb::getattr(module.attr("_C"), "_cuda_getCurrentRawStream", nb::none());
+  nb::object keywords = nb::make_tuple(dtype, intern("device"));
+  nb::object dataPointer = intern("data_ptr"), shape = intern("shape"),
+             stride = intern("stride"), getDevice = intern("get_device"),
+             isCuda = intern("is_cuda"), isCpu = intern("is_cpu"),
+             isNegated = intern("is_neg");
+  std::map<int, nb::object> devices;
+};
+
+/// Never destroyed, because Python may have gone by then. The GIL guards it; a
+/// function's static would deadlock when an import let go of the GIL.
+template <typename T>
+T *instance = nullptr;
+
+template <typename T>
+T &library() {
+  if (!instance<T>)
+    instance<T> = new T;
+  return *instance<T>;
+}
+
+/// It imports no library that the program has not.
+template <typename T>
+bool isTensorOf(nb::handle object) {
+  if (!instance<T> && !PyDict_GetItemString(PyImport_GetModuleDict(), T::Name))
+    return false;
+  auto *type = reinterpret_cast<PyTypeObject *>(library<T>().tensorType.ptr());
+  return PyObject_TypeCheck(object.ptr(), type);
+}
+
+} // namespace
+
+static nb::object checked(PyObject *result) {
+  if (!result)
+    throw nb::python_error();
+  return nb::steal(result);
+}
+
+static nb::object callMethod(nb::handle object, nb::handle name) {
+  return checked(PyObject_CallMethodNoArgs(object.ptr(), name.ptr()));
+}
+
+static int checkedRank(std::size_t rank) {
+  if (rank > MaxRank)
+    throw Error(ErrorKind::Value, "has " + std::to_string(rank) +
+                                      " axes; the limit is " +
+                                      std::to_string(MaxRank));
+  return static_cast<int>(rank);
+}
+
+static Tensor fromNumPy(nb::handle object) {
+  Tensor tensor;
+  tensor.dtype = library<NumPy>().dtypeOf(object);
+  tensor.handle = object.ptr();
+  // Without a request for its format, an array of any type gives its buffer.
+  Py_buffer buffer;
+  if (PyObject_GetBuffer(object.ptr(), &buffer, PyBUF_STRIDES) != 0)
+    throw nb::python_error();
+  std::unique_ptr<Py_buffer, void (*)(Py_buffer *)> release(&buffer,
+                                                            PyBuffer_Release);
+  tensor.data = buffer.buf;
+  tensor.readOnly = buffer.readonly;
+  tensor.rank = checkedRank(buffer.ndim);
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    tensor.shape[axis] = buffer.shape[axis];
+    tensor.strides[axis] = buffer.strides[axis] / buffer.itemsize;
+    if (buffer.shape[axis] > 1 && buffer.strides[axis] % buffer.itemsize != 0)
+      throw Error(ErrorKind::Value,
+                  "has a stride that is not a whole number of elements");
+  }
+  return tensor;
+}
+
+Tensor Converter::fromTorch(nb::handle object) {
+  Torch &torch = library<Torch>();
+  auto is = [&](nb::handle name) {
+    return nb::getattr(object, name).is(Py_True);
+  };
+  sawTorch = true;
+  Tensor tensor;
+  tensor.dtype = torch.dtypeOf(object);
+  tensor.handle = object.ptr();
+  nb::object shape = nb::getattr(object, torch.shape);
+  nb::object strides = callMethod(object, torch.stride);
+  tensor.rank = checkedRank(nb::len(shape));
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    tensor.shape[axis] =
+        nb::cast<std::int64_t>(nb::handle(PyTuple_GetItem(shape.ptr(), axis)));
+    tensor.strides[axis] = nb::cast<std::int64_t>(
+        nb::handle(PyTuple_GetItem(strides.ptr(), axis)));
+  }
+  if (callMethod(object, torch.isNegated).is(Py_True))
+    throw Error(ErrorKind::Value,
+                "is a lazily negated view; pass its resolve_neg()");
+
+  if (is(torch.isCuda))
+    device =
+        tensor.device = {nb::cast<int>(callMethod(object, torch.getDevice))};
+  else if (!is(torch.isCpu) && is(nb::str("is_meta")))
+    return tensor;
+  else if (!is(torch.isCpu))
+    throw Error(ErrorKind::Type, "is on neither the CPU nor a CUDA device");
+  tensor.data = PyLong_AsVoidPtr(callMethod(object, torch.dataPointer).ptr());
+  return tensor;
+}
+
+Value Converter::toValue(nb::handle object) {
+  PyObject *raw = object.ptr();
+  if (object.is_none())
+    return {};
+  if (PyBool_Check(raw))
+    return raw == Py_True;
+  if (PyLong_Check(raw)) {
+    int overflow = 0;
+    std::int64_t integer = PyLong_AsLongLongAndOverflow(raw, &overflow);
+    if (overflow)
+      throw Error(ErrorKind::Value, "does not fit in 64 bits");
+    return integer;
+  }
+  if (PyFloat_Check(raw))
+    return PyFloat_AsDouble(raw);
+  if (PyUnicode_Check(raw))
+    return nb::cast<std::string>(object);
+  if (PyTuple_Check(raw)) {
+    Tuple items;
+    for (nb::handle item : nb::borrow<nb::tuple>(object))
+      items.push_back(toValue(item));
+    return items;
+  }
+  if (isTensorOf<Torch>(object))
+    return fromTorch(object);
+  if (isTensorOf<NumPy>(object))
+    return fromNumPy(object);
+  if (nb::isinstance<Function>(object))
+    return nb::cast<Function>(object);
+  if (nb::isinstance<TensorSpec>(object))
+    return nb::cast<TensorSpec>(object).tensor;
+  if (nb::isinstance<Builtin>(object)) {
+    const auto &builtin = nb::cast<const Builtin &>(object);
+    std::optional<DType> dtype = findDType(builtin.name);
+    return dtype ? Value(*dtype) : Value(builtin);
+  }
+
+  nb::object simpler =
+      nb::module_::import_("attile._values").attr("simplify")(object);
+  if (simpler.is(object))
+    throw Error(ErrorKind::Type, std::string("is of type ") +
+                                     nb::inst_name(object).c_str() +
+                                     ", which a kernel cannot take");
+  alive.push_back(simpler);
+  return toValue(simpler);
+}
+
+nb::object Converter::toObject(const Value &value) {
+  return std::visit(
+      []<typename T>(const T &held) -> nb::object {
+        if constexpr (std::is_same_v<T, None>) {
+          return nb::none();
+        } else if constexpr (std::is_same_v<T, DType>) {
+          return nb::cast(Builtin{std::string(nameOf(held))});
+        } else if constexpr (std::is_same_v<T, Tensor>) {
+          return held.handle ? nb::borrow(static_cast<PyObject *>(held.handle))
+                             : nb::cast(TensorSpec{held});
+        } else if constexpr (std::is_same_v<T, Tuple>) {
+          nb::list items;
+          for (const Value &item : held)
+            items.append(toObject(item));
+          return nb::tuple(items);
+        } else {
+          return nb::cast(held, nb::rv_policy::copy);
+        }
+      },
+      value);
+}
+
+Tensor Converter::allocate(Tensor layout) {
+  nb::object shape = checked(PyTuple_New(layout.rank));
+  for (int axis = 0; axis < layout.rank; ++axis)
+    PyTuple_SetItem(shape.ptr(), axis,
+                    nb::int_(layout.shape[axis]).release().ptr());
+  auto dtype = static_cast<std::size_t>(layout.dtype);
+  if (!sawTorch) {
+    NumPy &numpy = library<NumPy>();
+    nb::object array = numpy.empty(shape, numpy.dtypes[dtype]);
+    alive.push_back(array);
+    return fromNumPy(array);
+  }
+  Torch &torch = library<Torch>();
+  std::array arguments{shape.ptr(), nb::handle(torch.dtypes[dtype]).ptr(),
+                       torch.deviceOf(layout.device).ptr()};
+  nb::object tensor = checked(PyObject_Vectorcall(
+      torch.empty.ptr(), arguments.data(), 1, torch.keywords.ptr()));
+  alive.push_back(tensor);
+  layout.handle = tensor.ptr();
+  layout.data = PyLong_AsVoidPtr(callMethod(tensor, torch.dataPointer).ptr());
+  return layout;
+}
+
+void *Converter::stream() const {
+  if (!device.isGpu())
+    return nullptr;
+  return PyLong_AsVoidPtr(library<Torch>().currentStream(device.gpu).ptr());
+}
+
+} // namespace attile::python

@@ -1,0 +1,246 @@
+// attile._core: the C++ interface, for the Python package to dress.
+
+#include "python/Converter.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+using namespace attile;
+using namespace attile::python;
+using namespace nb::literals;
+
+static Arguments convert(Converter &converter, const Kernel &kernel,
+                         const nb::tuple &positional, const nb::dict &named) {
+  Arguments arguments;
+  arguments.positional.reserve(positional.size());
+  arguments.named.reserve(named.size());
+  auto toValue = [&](std::string_view name, nb::handle object) {
+    try {
+      return converter.toValue(object);
+    } catch (const Error &error) {
+      if (!error.where().empty())
+        throw;
+      kernel.reject(name, error.kind(),
+                    "'" + std::string(name) + "' " + error.message());
+    }
+  };
+  const std::vector<Parameter> &parameters = kernel.parameters();
+  // The kernel refuses surplus arguments, whatever they are.
+  for (std::size_t i = 0; i < positional.size(); ++i)
+    arguments.positional.push_back(
+        i < parameters.size() ? toValue(parameters[i].name, positional[i])
+                              : Value());
+  for (auto [key, object] : named) {
+    auto name = nb::cast<std::string_view>(key);
+    arguments.named.emplace_back(name, toValue(name, object));
+  }
+  return arguments;
+}
+
+/// Python's `sys.stdout` may not be the process's. This runs on the
+/// interpreter's threads, which no exception may leave.
+static void printLine(std::string_view line) {
+  nb::gil_scoped_acquire gil;
+  try {
+    nb::print(nb::str(line.data(), line.size()));
+  } catch (nb::python_error &error) {
+    error.discard_as_unraisable("a kernel's print");
+  }
+}
+
+static Results run(Converter &converter, const Kernel &kernel,
+                   const nb::tuple &positional, const nb::dict &named,
+                   CallOptions options = {}) {
+  Arguments arguments = convert(converter, kernel, positional, named);
+  options.stream = converter.stream();
+  options.print = printLine;
+  options.allocate = [&](const Tensor &layout) {
+    nb::gil_scoped_acquire gil;
+    return converter.allocate(layout);
+  };
+  nb::gil_scoped_release released;
+  return kernel(arguments, options);
+}
+
+static void translate(const std::exception_ptr &thrown, void *) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error &error) {
+    // A file's name, or a line of it, need not be UTF-8.
+    nb::object raised =
+        nb::module_::import_("attile.errors")
+            .attr("_KINDS")[static_cast<int>(error.kind())](
+                nb::bytes(error.what()).attr("decode")("utf-8", "replace"));
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
+  }
+}
+
+static void bindValues(nb::module_ &module) {
+  nb::class_<Builtin>(module, "Builtin")
+      .def(nb::init<std::string>())
+      .def_ro("name", &Builtin::name)
+      .def("__repr__", [](const Builtin &self) { return self.name; })
+      .def("__hash__",
+           [](const Builtin &self) { return nb::hash(nb::cast(self.name)); })
+      .def(
+          "__eq__",
+          [](const Builtin &a, const Builtin &b) { return a.name == b.name; },
+          nb::is_operator());
+
+  auto shapeOf = [](const TensorSpec &self) {
+    std::span extents = self.tensor.extents();
+    return Converter::toObject(Tuple(extents.begin(), extents.end()));
+  };
+  nb::class_<TensorSpec>(module, "TensorSpec",
+                         "A row-major tensor's shape and type, without data.")
+      .def(
+          "__init__",
+          [](TensorSpec *self, const std::vector<std::int64_t> &shape,
+             nb::handle dtype) {
+            Value type = Converter().toValue(dtype);
+            if (!std::holds_alternative<DType>(type))
+              throw Error(ErrorKind::Type, "'dtype' is not an element type");
+            new (self) TensorSpec{{nullptr, std::get<DType>(type), shape}};
+          },
+          "shape"_a, "dtype"_a)
+      .def_prop_ro("shape", shapeOf)
+      .def_prop_ro("dtype",
+                   [](const TensorSpec &self) {
+                     return Converter::toObject(self.tensor.dtype);
+                   })
+      .def("__repr__", [=](const TensorSpec &self) {
+        return nb::str("TensorSpec({}, {})")
+            .format(shapeOf(self), nameOf(self.tensor.dtype));
+      });
+}
+
+static void bindSources(nb::module_ &module) {
+  nb::class_<Function>(module, "Function")
+      .def_prop_ro("name", &Function::name)
+      .def_prop_ro("documentation", &Function::documentation)
+      .def_prop_ro("source", &Function::source)
+      .def_static("parse", [](std::string file, std::string text, unsigned line,
+                              const nb::dict &captured,
+                              std::vector<std::string> parameters) {
+        Converter converter;
+        std::vector<std::pair<std::string, Value>> constants;
+        for (auto [key, object] : captured) {
+          auto name = nb::cast<std::string>(key);
+          try {
+            constants.emplace_back(name, converter.toValue(object));
+          } catch (const Error &error) {
+            if (!error.where().empty())
+              throw;
+            throw Error(error.kind(), file + ":" + std::to_string(line) +
+                                          ": error: the captured name '" +
+                                          name + "' " + error.message());
+          }
+        }
+        return Function::parse({std::move(file), std::move(text), line},
+                               constants, std::move(parameters));
+      });
+
+  nb::class_<Module>(module, "Module")
+      .def_static("load", &load)
+      .def_static("parse",
+                  [](std::string file, std::string text) {
+                    return Module::parse({std::move(file), std::move(text)});
+                  })
+      .def("kernel_names", &Module::kernelNames)
+      .def("function", &Module::function);
+}
+
+static void bindCompiled(nb::module_ &module) {
+  nb::class_<CompiledLaunch>(module, "CompiledLaunch",
+                             "One launch, in each form that it takes.")
+      .def_ro("name", &CompiledLaunch::name)
+      .def_ro("tile", &CompiledLaunch::tile)
+      .def_ro("sched", &CompiledLaunch::sched)
+      .def_ro("llvm", &CompiledLaunch::llvm)
+      .def_ro("ptx", &CompiledLaunch::ptx)
+      .def_ro("remarks", &CompiledLaunch::remarks);
+}
+
+static nb::list describeParameters(const Kernel &kernel) {
+  nb::list described;
+  for (const Parameter &parameter : kernel.parameters()) {
+    constexpr std::array Kinds{"Tensor", "InOut", "bool", "int",
+                               "float",  "Any",   "Const"};
+    nb::list defaults;
+    if (parameter.defaultValue)
+      defaults.append(Converter::toObject(*parameter.defaultValue));
+    described.append(nb::make_tuple(
+        parameter.name, Kinds[static_cast<int>(parameter.kind)], defaults));
+  }
+  return described;
+}
+
+static void bindKernel(nb::module_ &module) {
+  using Positional = const nb::tuple &;
+  using Named = const nb::dict &;
+  nb::class_<Kernel>(module, "Kernel")
+      .def(nb::init<Function>())
+      .def("parameters", &describeParameters)
+      .def("call",
+           [](const Kernel &self, Positional positional, Named named) {
+             Converter converter;
+             return Converter::toObject(
+                 run(converter, self, positional, named).value);
+           })
+      .def("call_with_names",
+           [](const Kernel &self, Positional positional, Named named) {
+             Converter converter;
+             Results results = run(converter, self, positional, named);
+             nb::list names;
+             for (const auto &[name, tensor] : results.tensors)
+               names.append(name);
+             return nb::make_tuple(Converter::toObject(results.value), names);
+           })
+      .def("interpret",
+           [](const Kernel &self, Positional positional, Named named,
+              std::string arch, int blocks, std::uint64_t seed) {
+             Converter converter;
+             return Converter::toObject(run(converter, self, positional, named,
+                                            {.interpret = true,
+                                             .arch = std::move(arch),
+                                             .blocks = blocks,
+                                             .seed = seed})
+                                            .value);
+           })
+      .def("shapes",
+           [](const Kernel &self, Positional positional, Named named) {
+             Converter converter;
+             Results results =
+                 self.shapes(convert(converter, self, positional, named));
+             return nb::make_tuple(Converter::toObject(results.value),
+                                   results.workspaceBytes);
+           })
+      .def("compile", [](const Kernel &self, Positional positional, Named named,
+                         const std::string &arch) {
+        Converter converter;
+        Arguments arguments = convert(converter, self, positional, named);
+        nb::gil_scoped_release released;
+        Compiled compiled = self.compile(arguments, arch);
+        return std::pair(std::move(compiled.tile),
+                         std::move(compiled.launches));
+      });
+}
+
+// NOLINTNEXTLINE: the macro's own names.
+NB_MODULE(_core, module) {
+  // Kernels often live until the process ends, which is no leak.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+  bindValues(module);
+  bindSources(module);
+  bindCompiled(module);
+  bindKernel(module);
+  module.def("synchronize", &synchronize,
+             nb::call_guard<nb::gil_scoped_release>(),
+             "Waits for every GPU that attile has used, and raises if a kernel "
+             "failed a check there.");
+  module.attr("version") = version();
+}

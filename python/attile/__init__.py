@@ -1,0 +1,41 @@
+"""attile compiles kernels, written once on tiles, for NVIDIA GPUs and for a checking CPU interpreter."""
+
+from attile._core import CompiledLaunch, TensorSpec, synchronize
+from attile._core import version as __version__
+from attile.autograd import differentiable
+from attile.errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    BoundsError,
+    DeviceError,
+    Error,
+    FileError,
+    ScheduleError,
+    SourceError,
+)
+from attile.functions import Function, function
+from attile.kernels import Compiled, Kernel, Module, kernel, load, parse
+
+__all__ = [
+    "ArgumentTypeError",
+    "ArgumentValueError",
+    "BoundsError",
+    "Compiled",
+    "CompiledLaunch",
+    "DeviceError",
+    "Error",
+    "FileError",
+    "Function",
+    "Kernel",
+    "Module",
+    "ScheduleError",
+    "SourceError",
+    "TensorSpec",
+    "__version__",
+    "differentiable",
+    "function",
+    "kernel",
+    "load",
+    "parse",
+    "synchronize",
+]

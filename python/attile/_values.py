@@ -1,0 +1,61 @@
+"""The rarer arguments, which the extension hands here to be put in terms that it knows."""
+
+import math
+import sys
+import types
+from typing import Any
+
+from attile import _core, functions
+from attile.errors import ArgumentTypeError
+
+# The language's name for each element type, then NumPy's and PyTorch's. In the order of C++'s DType.
+_DTYPES = {
+    "bool": "bool",
+    "i8": "int8",
+    "i32": "int32",
+    "i64": "int64",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f32": "float32",
+}
+
+
+def dtypes_of(library: str) -> tuple[Any, ...]:
+    if library == "torch":
+        return tuple(getattr(sys.modules["torch"], name) for name in _DTYPES.values())
+    import ml_dtypes
+    import numpy as np
+
+    return tuple(np.dtype(getattr(ml_dtypes, name, name)) for name in _DTYPES.values())
+
+
+def _dtype_name(value: Any) -> str | None:
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    if torch and isinstance(value, torch.dtype):
+        return dict(zip(dtypes_of("torch"), _DTYPES, strict=True)).get(value)
+    if numpy and (isinstance(value, numpy.dtype) or (isinstance(value, type) and issubclass(value, numpy.generic))):
+        return dict(zip(dtypes_of("numpy"), _DTYPES, strict=True)).get(numpy.dtype(value))
+    return "bool" if value is bool else None
+
+
+def simplify(value: Any) -> Any:
+    """A simpler stand-in for `value`, or `value` itself if it has none."""
+    numpy = sys.modules.get("numpy")
+    if isinstance(value, list):
+        return tuple(value)
+    if numpy and isinstance(value, numpy.generic):
+        return value.item()
+    if name := _dtype_name(value) or functions.builtin_name(value):
+        return _core.Builtin(name)
+    if isinstance(value, types.BuiltinFunctionType) and getattr(math, value.__name__, None) is value:
+        return _core.Builtin(value.__name__)
+    if isinstance(value, functions.Function | types.FunctionType):
+        parsed, tensors = functions.resolve(value)
+        if tensors:
+            raise ArgumentTypeError(
+                f"{parsed.name} captures the tensor '{next(iter(tensors))}'; pass it as an argument"
+            )
+        return parsed
+    return value

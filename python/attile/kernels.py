@@ -1,0 +1,152 @@
+"""Kernels, from `.tile` files and from Python functions."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from attile import _core
+from attile.errors import SourceError, _NoSuchFunctionError
+from attile.functions import Function, resolve
+
+
+@dataclass(frozen=True, repr=False)
+class Compiled:
+    """A kernel compiled for a GPU. `sched`, `llvm` and `ptx` join the texts of its launches."""
+
+    tile: str
+    launches: list[_core.CompiledLaunch]
+
+    @property
+    def sched(self) -> str:
+        return "\n".join(launch.sched for launch in self.launches)
+
+    @property
+    def llvm(self) -> str:
+        return "\n".join(launch.llvm for launch in self.launches)
+
+    @property
+    def ptx(self) -> str:
+        return "\n".join(launch.ptx for launch in self.launches)
+
+    @property
+    def remarks(self) -> list[str]:
+        """Each slower route that the compiler took, and why."""
+        return [remark for launch in self.launches for remark in launch.remarks]
+
+
+class _Version:
+    """A kernel with one set of values for the names that it captures."""
+
+    def __init__(self, parsed: _core.Function) -> None:
+        self.parsed = parsed
+        self.native = _core.Kernel(parsed)
+        self.parameters = self.native.parameters()
+        self.mutated = [(i, name) for i, (name, kind, _) in enumerate(self.parameters) if kind == "InOut"]
+
+    def mark_mutated(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Lets autograd notice if a tensor that it has saved is overwritten."""
+        torch = sys.modules.get("torch")
+        for i, name in self.mutated:
+            tensor = args[i] if i < len(args) else kwargs.get(name)
+            if torch and isinstance(tensor, torch.Tensor):
+                torch.autograd.graph.increment_version(tensor)
+
+
+class Kernel(Function):
+    """A whole operation. It takes NumPy arrays or PyTorch tensors, and returns the same kind."""
+
+    def __init__(self, definition: Callable[..., Any] | _core.Function) -> None:
+        super().__init__(definition)
+        self._fixed = _Version(definition) if isinstance(definition, _core.Function) else None
+        self._versions: dict[_core.Function, _Version] = {}
+
+    def _current(self, kwargs: dict[str, Any]) -> _Version:
+        """The version to call now. The tensors that it captures are added to `kwargs`."""
+        if self._fixed:
+            return self._fixed
+        parsed, tensors = resolve(self)
+        kwargs.update(tensors)
+        return self._versions.get(parsed) or self._versions.setdefault(parsed, _Version(parsed))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs where the tensors are: in the interpreter, or on PyTorch's current stream."""
+        version = self._fixed or self._current(kwargs)
+        if version.mutated:
+            version.mark_mutated(args, kwargs)
+        return version.native.call(args, kwargs)
+
+    def interpret(
+        self, /, *args: Any, arch: str | None = None, schedule_blocks: int = 2, schedule_seed: int = 0, **kwargs: Any
+    ) -> Any:
+        """Runs in the interpreter, wherever the tensors are.
+
+        With an `arch`, it runs that GPU's scheduled IR and reports races and deadlocks: `schedule_blocks` blocks share
+        the work, and `schedule_seed` chooses the order in which their roles run.
+        """
+        version = self._current(kwargs)
+        version.mark_mutated(args, kwargs)
+        return version.native.interpret(args, kwargs, arch or "", schedule_blocks, schedule_seed)
+
+    def compile(self, /, *args: Any, arch: str = "sm_90a", **kwargs: Any) -> Compiled:
+        """Compiles for a GPU, which need not be present. A `TensorSpec` may stand for a tensor."""
+        return Compiled(*self._current(kwargs).native.compile(args, kwargs, arch))
+
+    def shapes(self, /, *args: Any, **kwargs: Any) -> Any:
+        """What a call would return, with a `TensorSpec` for each new tensor. It reads no data."""
+        return self._current(kwargs).native.shapes(args, kwargs)[0]
+
+    def workspace_bytes(self, /, *args: Any, **kwargs: Any) -> int:
+        """The memory that a call would take besides its results."""
+        return self._current(kwargs).native.shapes(args, kwargs)[1]
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        captured: dict[str, Any] = {}
+        kind: Any = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        described: list[inspect.Parameter] = []
+        for name, annotation, default in self._current(captured).parameters:
+            if name in captured:
+                continue
+            if not default and described and described[-1].default is not inspect.Parameter.empty:
+                kind = inspect.Parameter.KEYWORD_ONLY
+            value = default[0] if default else inspect.Parameter.empty
+            described.append(inspect.Parameter(name, kind, default=value, annotation=annotation))
+        return inspect.Signature(described)
+
+
+def kernel(definition: Callable[..., Any]) -> Kernel:
+    """Compiles a `def` as a kernel. Python never runs its body."""
+    return Kernel(definition)
+
+
+class Module:
+    """The kernels and functions of a `.tile` file, as attributes."""
+
+    def __init__(self, native: _core.Module) -> None:
+        self._native = native
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        try:
+            parsed = self._native.function(name)
+        except SourceError as error:
+            raise _NoSuchFunctionError(*error.args) from None
+        found = Kernel(parsed) if name in self._native.kernel_names() else Function(parsed)
+        return vars(self).setdefault(name, found)
+
+    def __dir__(self) -> list[str]:
+        return self._native.kernel_names()
+
+
+def load(path: str | os.PathLike[str]) -> Module:
+    """Reads a `.tile` file, and those that it imports."""
+    return Module(_core.Module.load(os.fspath(path)))
+
+
+def parse(text: str, file: str | os.PathLike[str] = "<string>") -> Module:
+    """Like `load`, for text that is not in a file. Errors name `file`, and imports are read beside it."""
+    return Module(_core.Module.parse(os.fspath(file), text))

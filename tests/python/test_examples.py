@@ -1,0 +1,17 @@
+"""The programs in examples/, each of which checks its own results."""
+
+import runpy
+import sys
+
+from support import ROOT
+
+
+def run(monkeypatch, name, *words):
+    monkeypatch.setattr(sys, "argv", [name, *map(str, words)])
+    assert runpy.run_path(str(ROOT / "examples" / name))["main"]() == 0
+
+
+def test_gpt2(monkeypatch, tmp_path, capsys):
+    run(monkeypatch, "gpt2.py", "--save", tmp_path / "layer.safetensors")
+    run(monkeypatch, "gpt2.py", "--load", tmp_path / "layer.safetensors")
+    assert capsys.readouterr().out.count("  ok\n") == 3 * (12 + 1)

@@ -1,0 +1,58 @@
+"""What the tuned kernels compile to. It needs NVIDIA's assembler, and no GPU."""
+
+import re
+
+import attile
+import pytest
+from attile import TensorSpec
+from attile.language import bf16, f16, f32
+from support import ATTENTION, LINEAR, assemble, edited
+from test_example_kernels import WINDOW, attention
+
+
+def specs(dim, value_dim=None, dtype=bf16):
+    return [TensorSpec((2, 1024, heads, size), dtype) for heads, size in [(8, dim), (2, dim), (2, value_dim or dim)]]
+
+
+def assert_tuned(compiled, folder):
+    assert compiled.remarks == []
+    for instruction in "wgmma.mma_async", "cp.async.bulk.tensor", "setmaxnreg":
+        assert instruction in compiled.ptx
+    log = assemble(compiled.ptx, folder)
+    assert not re.findall(r"C75\d\d.*", log)
+    assert " 0 bytes spill stores" in log
+
+
+@pytest.mark.parametrize("causal", [False, True], ids=["dense", "causal"])
+@pytest.mark.parametrize(
+    ("dim", "value_dim", "dtype", "tile"),
+    [(64, 64, bf16, 128), (128, 128, bf16, 128), (128, 128, f16, 128), (256, 256, bf16, 64), (192, 128, bf16, 96)],
+    ids=str,
+)
+def test_forward_is_tuned(tmp_path, dim, value_dim, dtype, tile, causal):
+    assert_tuned(attention.forward.compile(*specs(dim, value_dim, dtype), 0.1, causal, N=tile), tmp_path)
+
+
+@pytest.mark.parametrize("edit", [("step(scores,", "step(30 * tanh(scores / 30),"), WINDOW], ids=["cap", "window"])
+def test_an_edited_kernel_stays_tuned(tmp_path, edit):
+    assert_tuned(edited(ATTENTION, *edit).forward.compile(*specs(128), 0.1, True), tmp_path)
+
+
+def test_linear_is_tuned(tmp_path):
+    matrix = TensorSpec((4096, 4096), bf16)
+    assert_tuned(attile.load(LINEAR).linear.compile(matrix, matrix), tmp_path)
+
+
+@pytest.mark.parametrize("dim", [64, 128])
+def test_backward_uses_tensor_cores(tmp_path, dim):
+    q, k, v = specs(dim)
+    compiled = attention.backward.compile(q, k, v, q, TensorSpec((2, 8, 1024), f32), q, 0.1, True)
+    assert ["wgmma.mma_async" in launch.ptx for launch in compiled.launches] == [False, True, False]
+    for launch in compiled.launches:
+        assert not re.findall(r"C75\d\d.*", assemble(launch.ptx, tmp_path))
+
+
+def test_a_slower_route_is_explained(tmp_path):
+    compiled = attention.forward.compile(*specs(36), 0.1)
+    assert re.search(r"attention\.tile:\d+:\d+: remark: ", compiled.remarks[0])
+    assemble(compiled.ptx, tmp_path)
