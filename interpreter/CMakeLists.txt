@@ -33,5 +33,5 @@ target_link_libraries(attile-machine PRIVATE OpenMP::OpenMP_CXX)
 target_compile_options(attile-machine PRIVATE -fno-strict-aliasing)
 
 attile_layer(attile-interpreter MLIR
-  SOURCES Decode.cpp
+  SOURCES Decode.cpp ProgramBuilder.cpp
   USES attile-dialect attile-machine)

@@ -1,11 +1,8 @@
-// Turns a launch into a Program. This is the interpreter's only use of MLIR.
+// Turns a launch into a Program. Nothing after this needs MLIR.
 
-#include "dialect/Locations.h"
-#include "dialect/Sched.h"
-#include "interpreter/ChainBuilder.h"
 #include "interpreter/Interpreter.h"
+#include "interpreter/ProgramBuilder.h"
 
-#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -16,48 +13,10 @@ using namespace mlir;
 namespace attile::interpreter {
 namespace {
 
-using Kind = RegisterType::Kind;
-
-std::optional<DType> dtypeOf(Type type) {
-  constexpr std::array<std::pair<unsigned, DType>, 4> Integers{
-      {{1, DType::Bool}, {8, DType::I8}, {32, DType::I32}, {64, DType::I64}}};
-  for (auto [width, dtype] : Integers)
-    if (type.isInteger(width))
-      return dtype;
-  return TypeSwitch<Type, std::optional<DType>>(type)
-      .Case([](Float8E4M3FNType) { return DType::F8E4M3; })
-      .Case([](Float8E5M2Type) { return DType::F8E5M2; })
-      .Case([](Float16Type) { return DType::F16; })
-      .Case([](BFloat16Type) { return DType::BF16; })
-      .Case([](Float32Type) { return DType::F32; })
-      .Default(std::nullopt);
-}
-
 uint64_t bitsOf(Attribute constant) {
   if (auto number = dyn_cast<FloatAttr>(constant))
     return number.getValue().bitcastToAPInt().getZExtValue();
   return cast<IntegerAttr>(constant).getValue().getZExtValue();
-}
-
-/// The row of Elementwise.def for one result of an operation.
-std::optional<simd::Op> rowOf(OpResult result) {
-  mlir::Operation *op = result.getOwner();
-  Type element = getElementTypeOrSelf(result);
-  std::string name = op->getName().getStringRef().str();
-  if (auto compare = dyn_cast<arith::CmpIOp>(op))
-    name += ":" + stringifyEnum(compare.getPredicate()).str();
-  else if (auto compare = dyn_cast<arith::CmpFOp>(op))
-    name += ":" + stringifyEnum(compare.getPredicate()).str();
-  else if (isa<arith::FPToSIOp, arith::FPToUIOp>(op))
-    name += ":i" + std::to_string(element.getIntOrFloatBitWidth());
-  else if (op->getNumResults() > 1)
-    name += ":" + std::to_string(result.getResultNumber());
-  std::optional<simd::Op> row = findElementwise(name);
-  // These would show that a narrow type is computed in a wider lane.
-  if (row && (op->getNumResults() > 1 || isa<arith::BitcastOp>(op)) &&
-      getElementTypeOrSelf(op->getOperand(0)).getIntOrFloatBitWidth() < 32)
-    return std::nullopt;
-  return row;
 }
 
 unsigned stripOf(tile::Reduction kind, DType dtype) {
@@ -69,7 +28,7 @@ unsigned stripOf(tile::Reduction kind, DType dtype) {
   return simd::stripIndex(ops[static_cast<size_t>(kind)], dtype == DType::I64);
 }
 
-class Decoder {
+class Decoder : ProgramBuilder {
 public:
   Expected<std::shared_ptr<const Program>> run(tile::LaunchOp launch) {
     current = launch;
@@ -93,160 +52,6 @@ public:
 
 private:
   //===--------------------------------------------------------------------===//
-  // Registers and instructions
-  //===--------------------------------------------------------------------===//
-
-  void refuse(const Twine &what) {
-    if (!failure)
-      failure = Failure{ErrorKind::Source,
-                        ("the interpreter cannot run " + what).str(),
-                        tile::placesOf<SourceLocation>(current->getLoc())};
-  }
-
-  RegisterType describe(Value value) {
-    RegisterType type;
-    Type element = value.getType();
-    auto shaped = [&](Kind kind, auto from) {
-      type.kind = kind;
-      type.shape = from.getShape().vec();
-      element = from.getElementType();
-    };
-    if (auto tensor = dyn_cast<RankedTensorType>(element)) {
-      shaped(Kind::Tile, tensor);
-    } else if (auto window = dyn_cast<sched::WindowType>(element)) {
-      shaped(Kind::Window, window);
-    } else if (auto ring = dyn_cast<sched::RingType>(element)) {
-      shaped(Kind::Window, ring);
-    } else if (auto view = dyn_cast<tile::ViewType>(element)) {
-      type.kind = Kind::View;
-      type.shape.assign(view.getRank(), 1);
-      type.view = static_cast<int>(program.views.size());
-      element = view.getElementType();
-      program.views.push_back(
-          {static_cast<int>(tile::rootOf(value).getArgNumber()),
-           !isa<BlockArgument>(value)});
-    }
-    int64_t count = llvm::product_of(type.shape);
-    if (type.shape.size() > MaxRank || count < 1 || count > 1 << 28)
-      refuse("a tile that is empty, or has more than 8 axes or 2^28 elements");
-    else if (!type.shape.empty())
-      type.rows = count / (type.columns = type.shape.back());
-    if (!dtypeOf(element))
-      refuse("an operation on this type");
-    type.dtype = dtypeOf(element).value_or(DType::I32);
-    return type;
-  }
-
-  Reg define(Value value) {
-    auto [entry, isNew] = regs.try_emplace(value, program.types.size());
-    Reg reg = entry->second;
-    if (isNew) {
-      program.types.push_back(describe(value));
-      program.scalars.push_back(0);
-    }
-    return reg;
-  }
-
-  /// The register that the next instruction reads for `value`, if it is given.
-  Reg in(Value value) {
-    if (!value)
-      return NoReg;
-    for (Pending &chain : pending)
-      if (chain.ops.contains(value.getDefiningOp()))
-        finish(chain);
-    return reads.emplace_back(define(value));
-  }
-  Reg out(Value value) {
-    return value ? writes.emplace_back(define(value)) : NoReg;
-  }
-  Regs ins(ValueRange values) { return each(values, &Decoder::in); }
-  Regs outs(ValueRange values) { return each(values, &Decoder::out); }
-  Regs each(ValueRange values, Reg (Decoder::*take)(Value)) {
-    Regs taken;
-    for (Value value : values)
-      taken.push_back((this->*take)(value));
-    return taken;
-  }
-
-  void noteWritten(Value view) {
-    program.parameters[tile::rootOf(view).getArgNumber()].isWritten = true;
-  }
-
-  int here() const { return static_cast<int>(program.code.size()); }
-
-  int append(Operation operation, Regs read, Regs written, Location location) {
-    for (Regs *list : {&read, &written})
-      std::erase_if(*list, [&](Reg reg) {
-        return program.types[reg].kind != Kind::Tile;
-      });
-    program.code.push_back({std::move(operation),
-                            std::move(read),
-                            std::move(written),
-                            {},
-                            tile::placesOf<SourceLocation>(location)});
-    return here() - 1;
-  }
-
-  int emit(Operation operation) {
-    return append(std::move(operation), std::exchange(reads, {}),
-                  std::exchange(writes, {}), current->getLoc());
-  }
-
-  template <typename Op>
-  Op &at(int position) {
-    return std::get<Op>(program.code[position].operation);
-  }
-
-  //===--------------------------------------------------------------------===//
-  // Elementwise operations. Each waits in the chain for its shape, until
-  // something else needs a value from that chain or its block ends.
-  //===--------------------------------------------------------------------===//
-
-  struct Pending {
-    ArrayRef<int64_t> shape;
-    ChainBuilder builder;
-    llvm::SetVector<mlir::Operation *> ops;
-  };
-
-  void defer(mlir::Operation *op) {
-    ArrayRef<int64_t> shape = tile::shapeOf(op->getResult(0).getType());
-    Regs operands;
-    for (Value operand : op->getOperands())
-      operands.push_back(tile::shapeOf(operand.getType()) == shape
-                             ? define(operand)
-                             : in(operand));
-    reads.clear();
-    if (isa<arith::SelectOp>(op))
-      std::ranges::rotate(operands, operands.begin() + 1);
-    auto chain = std::ranges::find(pending, shape, &Pending::shape);
-    if (chain == pending.end())
-      chain = pending.insert(chain, {shape, ChainBuilder(program), {}});
-    for (OpResult result : op->getResults())
-      chain->builder.add(*rowOf(result), define(result), operands);
-    chain->ops.insert(op);
-  }
-
-  void finish(Pending &chain) {
-    Regs outputs;
-    for (mlir::Operation *op : chain.ops)
-      for (Value result : op->getResults())
-        if (llvm::any_of(result.getUsers(), [&](mlir::Operation *user) {
-              return !chain.ops.contains(user);
-            }))
-          outputs.push_back(define(result));
-    if (!outputs.empty()) {
-      op::Chain fused = chain.builder.finish(outputs);
-      append(fused, fused.inputs, outputs, chain.ops.back()->getLoc());
-    }
-    chain = {chain.shape, ChainBuilder(program), {}};
-  }
-
-  void finishChains() {
-    for (Pending &chain : pending)
-      finish(chain);
-  }
-
-  //===--------------------------------------------------------------------===//
   // Structure
   //===--------------------------------------------------------------------===//
 
@@ -257,9 +62,9 @@ private:
       current = &op;
       if (op.getNumRegions() != 0)
         finishChains();
-      if (op.getNumResults() != 0 && rowOf(op.getResult(0)))
-        defer(&op);
-      else if (isa<sched::SchedDialect>(op.getDialect()))
+      if (defer(&op))
+        continue;
+      if (isa<sched::SchedDialect>(op.getDialect()))
         decodeSched(&op);
       else if (!op.hasTrait<OpTrait::IsTerminator>())
         decodeTile(&op);
@@ -275,14 +80,6 @@ private:
   void decodeAndYield(Block &block, ValueRange to) {
     decode(block);
     move(to, block.getTerminator()->getOperands());
-  }
-
-  /// Gives each of `values` the register of its counterpart in `holders`.
-  void share(ValueRange values, ValueRange holders) {
-    for (auto [value, holder] : llvm::zip_equal(values, holders)) {
-      Reg reg = define(holder);
-      regs[value] = reg;
-    }
   }
 
   void decode(scf::IfOp op) {
@@ -408,6 +205,10 @@ private:
     std::iota(values.begin(), values.end(), 0);
     auto bytes = std::as_bytes(std::span(values));
     emit(op::Constant{out(op), {bytes.begin(), bytes.end()}});
+  }
+
+  void noteWritten(Value view) {
+    program.parameters[tile::rootOf(view).getArgNumber()].isWritten = true;
   }
 
   Box box(tile::AccessOpInterface op) {
@@ -555,15 +356,8 @@ private:
     emit(std::move(result));
   }
 
-  Program program;
-  std::optional<Failure> failure;
-  mlir::Operation *current = nullptr;
-  DenseMap<Value, Reg> regs;
   DenseMap<Value, int> rings;
   DenseMap<Type, int> layouts;
-  std::vector<Pending> pending;
-  /// Those of the instruction that is being put together.
-  Regs reads, writes;
 };
 
 } // namespace
