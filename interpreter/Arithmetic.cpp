@@ -181,7 +181,7 @@ void Machine::dot(Reg result, Reg left, Reg right, Reg acc) {
        second = corner(right, depth, columns);
   Tile out = acc == NoReg ? allocate(DType::F32, rows, columns)
                           : takeForWriting(acc, rows, columns);
-  multiply(*pool, out, first, second, acc == NoReg ? nullptr : out.as<float>());
+  multiply(*pool, out, first, second, acc != NoReg, trails[position]);
   tiles[result] = std::move(out);
 }
 

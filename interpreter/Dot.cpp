@@ -3,6 +3,8 @@
 
 #include "interpreter/Machine.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <memory>
 
@@ -10,6 +12,8 @@ namespace attile::interpreter {
 namespace {
 
 constexpr ptrdiff_t WordBytes = 4;
+
+enum Side : uint8_t { Left, Right };
 
 int divideUp(int a, int b) { return (a + b - 1) / b; }
 
@@ -105,25 +109,26 @@ public:
     bool isPacked = false;
   };
 
+  PackedOperands() { madvise(memory.get(), Capacity, MADV_HUGEPAGE); }
+
   void restart() { used = (used / Capacity + 2) * Capacity; }
 
-  Room find(const Tile &tile, bool isLeft, size_t bytes) {
-    if (bytes > Largest)
-      return {};
-    uint64_t hash =
-        (reinterpret_cast<uintptr_t>(tile.data) + (isLeft ? 1 : 0)) *
-        0x9E3779B97F4A7C15;
-    Entry &entry =
-        entries[(hash ^ hash >> 29) * 0xBF58476D1CE4E5B9 >> (64 - Bits)];
-    bool isKnown = entry.matrix == tile && entry.stamp == tile.stamp &&
-                   entry.isLeft == isLeft;
+  /// `tile` packed, or null.
+  std::byte *peek(const Tile &tile, Side side) {
+    const Entry &entry = entryOf(tile, side);
     // The margin keeps the left operand while the right one is packed.
-    if (isKnown && entry.keptAt &&
-        used + 2 * Largest <= *entry.keptAt + Capacity)
-      return {&memory[*entry.keptAt % Capacity], true};
+    bool isKept = entry.describes(tile, side) && entry.keptAt &&
+                  used + 2 * Largest <= *entry.keptAt + Capacity;
+    return isKept ? at(*entry.keptAt) : nullptr;
+  }
 
-    bool isSoon = isKnown && !entry.keptAt && met - entry.metAt <= Reach;
-    entry = {tile, tile.stamp, isLeft, met, std::nullopt};
+  Room find(const Tile &tile, Side side, size_t bytes) {
+    if (std::byte *packed = peek(tile, side); packed || bytes > Largest)
+      return {packed, packed != nullptr};
+    Entry &entry = entryOf(tile, side);
+    bool isSoon = entry.describes(tile, side) && !entry.keptAt &&
+                  met - entry.metAt <= Reach;
+    entry = {tile, tile.stamp, side, met, std::nullopt};
     if (!isSoon) {
       // A tile in a buffer is seldom seen again, and would not have been kept.
       met += tile.buffer ? 0 : bytes;
@@ -132,33 +137,68 @@ public:
     if (used % Capacity + bytes > Capacity)
       used += Capacity - used % Capacity;
     entry.keptAt = std::exchange(used, used + (bytes + 63) / 64 * 64);
-    return {&memory[*entry.keptAt % Capacity], false};
+    return {at(*entry.keptAt), false};
   }
 
 private:
   static constexpr int Bits = 12;
-  static constexpr uint64_t Capacity = 8 << 20;
+  static constexpr uint64_t HugePage = 2 << 20;
+  static constexpr uint64_t Capacity = 4 * HugePage;
   static constexpr uint64_t Largest = Capacity / 16;
   static constexpr uint64_t Reach = Capacity - 2 * Largest;
 
   struct Entry {
     Matrix matrix;
     uint64_t stamp;
-    bool isLeft;
+    Side side;
     uint64_t metAt;
     std::optional<uint64_t> keptAt;
+
+    bool describes(const Tile &tile, Side asked) const {
+      return stamp == tile.stamp && side == asked && matrix == tile;
+    }
   };
 
-  std::array<Entry, 1 << Bits> entries{};
+  struct alignas(HugePage) Memory : std::array<std::byte, Capacity> {};
+
+  Entry &entryOf(const Tile &tile, Side side) {
+    uint64_t hash =
+        (reinterpret_cast<uintptr_t>(tile.data) + 4 * tile.rowStride + side) *
+        0x9E3779B97F4A7C15;
+    return entries[(hash ^ hash >> 29) * 0xBF58476D1CE4E5B9 >> (64 - Bits)];
+  }
+
+  std::byte *at(uint64_t position) { return &(*memory)[position % Capacity]; }
+
+  std::vector<Entry> entries{1 << Bits};
   /// Running totals of the bytes that were met for the first time, and kept.
   uint64_t met = 0;
   uint64_t used = 0;
-  alignas(64) std::array<std::byte, Capacity> memory;
+  std::unique_ptr<Memory> memory = std::make_unique_for_overwrite<Memory>();
 };
 
 PackedOperands &packedOperands() {
-  thread_local auto operands = std::make_unique_for_overwrite<PackedOperands>();
-  return *operands;
+  thread_local PackedOperands operands;
+  return operands;
+}
+
+/// Guesses that an operand in a caller's memory moves on by as much as it last
+/// did. No hardware prefetcher follows rows that are a page or more apart.
+simd::Upcoming guessNext(Tile tile, Side side, size_t packedBytes,
+                         Trail &trail) {
+  auto now = reinterpret_cast<uintptr_t>(tile.data);
+  auto before =
+      reinterpret_cast<uintptr_t>(std::exchange(trail[side], tile.data));
+  if (tile.buffer || before == 0 || before == now)
+    return {};
+  tile.data = reinterpret_cast<std::byte *>(2 * now - before);
+  constexpr int Run = 512;
+  if (std::byte *packed = packedOperands().peek(tile, side))
+    return {{packed, Run}, static_cast<int>(packedBytes / Run), Run};
+  Matrix rows = tile.hasDenseRows() ? tile : tile.transposed();
+  if (!rows.hasDenseRows())
+    return {};
+  return {rows.asRows(), rows.rows, rows.columns * sizeOf(rows.dtype)};
 }
 
 /// Points `product` at `a`, packed if it must be. Returns the memory for that.
@@ -176,7 +216,7 @@ Pool::Buffer prepareLeft(simd::Product &product, const Packer &packer,
     return {};
   }
   size_t bytes = WordBytes * packer.depth * a.rows;
-  auto [data, isPacked] = packedOperands().find(a, true, bytes);
+  auto [data, isPacked] = packedOperands().find(a, Left, bytes);
   Pool::Buffer buffer;
   if (!data)
     data = (buffer = packer.pool.take(bytes)).data();
@@ -196,15 +236,17 @@ Pool::Buffer prepareLeft(simd::Product &product, const Packer &packer,
 void forgetPackedOperands() { packedOperands().restart(); }
 
 void multiply(Pool &pool, const Matrix &out, const Tile &a, const Tile &b,
-              const float *acc) {
+              bool add, Trail &trail) {
   Packer packer(pool, b);
   simd::Product product{a.rows, 0, packer.depth, packer.pairs};
   product.stride = out.columns;
   Pool::Buffer left = prepareLeft(product, packer, a);
 
   ptrdiff_t columnBytes = WordBytes * packer.depth;
-  auto [kept, isPacked] =
-      packedOperands().find(b, false, columnBytes * packer.padded(b.columns));
+  size_t bytes = columnBytes * packer.padded(b.columns);
+  auto [kept, isPacked] = packedOperands().find(b, Right, bytes);
+  product.upcoming = {guessNext(a, Left, columnBytes * a.rows, trail),
+                      guessNext(b, Right, bytes, trail)};
   Pool::Buffer scratch = pool.take(kept ? 0 : columnBytes * packer.panelWidth);
   for (int column = 0; column < b.columns; column += packer.panelWidth) {
     product.columns = std::min(packer.panelWidth, b.columns - column);
@@ -214,8 +256,9 @@ void multiply(Pool &pool, const Matrix &out, const Tile &a, const Tile &b,
           panel, packer.padded(product.columns),
           b.part(0, column, b.rows, product.columns).transposed());
     product.b = reinterpret_cast<float *>(panel);
-    product.acc = acc ? acc + column : nullptr;
     product.out = out.as<float>() + column;
+    product.acc = add ? product.out : nullptr;
+    product.panelsLeft = divideUp(b.columns - column, packer.panelWidth);
     simd::multiply(product);
   }
 }

@@ -21,7 +21,7 @@ Machine::Machine(const Program &program, const RunOptions &options)
     : program(&program), options(&options), pool(&poolOfThisThread()),
       strips(simd::strips()), scalars(program.scalars),
       tiles(program.types.size()), views(program.views.size()),
-      operandStamps(program.parameters.size()) {}
+      operandStamps(program.parameters.size()), trails(program.code.size()) {}
 
 Expected<Machine> Machine::start(const Program &program,
                                  std::span<const Operand> operands,

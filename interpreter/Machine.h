@@ -30,10 +30,12 @@ struct Region {
 /// Writes `from` to `to`, or adds it there atomically.
 void store(const TensorView &to, const TensorView &from, bool add);
 
-/// Returns `acc + a @ b` in `out`, which is dense and padded. `acc` is null,
-/// `out`'s own elements, or others like them.
+/// Where a product's two operands were the last time that it ran.
+using Trail = std::array<const std::byte *, 2>;
+
+/// Sets `out`, which is dense and padded, to `a @ b`; or adds that to it.
 void multiply(Pool &pool, const Matrix &out, const Tile &a, const Tile &b,
-              const float *acc);
+              bool add, Trail &trail);
 
 /// Tells this thread's packed operands that a run starts.
 void forgetPackedOperands();
@@ -173,6 +175,8 @@ private:
   /// For each operand, the stamp of tiles that look straight at its memory; 0
   /// if the launch may write there, so that a load must copy.
   std::vector<uint64_t> operandStamps;
+  /// One for each instruction.
+  std::vector<Trail> trails;
   Failure lastFailure;
 
   // Scratch, kept so that running allocates nothing.

@@ -92,14 +92,20 @@ constexpr auto blocksOf(std::integer_sequence<int, Shape...>) {
       multiplyBlock<Pairs, Shape % BlockRows + 1, Shape / BlockRows + 1>...};
 }
 
-void multiply(const Product &product) {
+void multiply(Product &product) {
   constexpr auto Shapes =
       std::make_integer_sequence<int, BlockRows * BlockVectors>();
   static constexpr std::array Blocks{blocksOf<false>(Shapes),
                                      blocksOf<MayHavePairs>(Shapes)};
   const auto &blocks = Blocks[product.pairs ? 1 : 0];
   int vectors = (product.columns + Lanes - 1) / Lanes;
+  int blocksLeft =
+      product.panelsLeft * ((product.rows + BlockRows - 1) / BlockRows);
+  std::array shares{product.upcoming[0].rows / blocksLeft + 1,
+                    product.upcoming[1].rows / blocksLeft + 1};
   for (int top = 0; top < product.rows;) {
+    for (size_t i = 0; i < shares.size(); ++i)
+      product.upcoming[i].prefetch(shares[i]);
     // A thin block cannot hide the latency of its sums, so the last two share.
     int left = product.rows - top;
     int height = left <= BlockRows      ? left
@@ -128,9 +134,7 @@ namespace attile::interpreter::simd {
 HWY_EXPORT(multiply);
 HWY_EXPORT(productUnit);
 
-void multiply(const Product &product) {
-  HWY_DYNAMIC_DISPATCH(multiply)(product);
-}
+void multiply(Product &product) { HWY_DYNAMIC_DISPATCH(multiply)(product); }
 
 ProductUnit productUnit() { return HWY_DYNAMIC_DISPATCH(productUnit)(); }
 

@@ -118,6 +118,22 @@ struct ProductUnit {
 
 ProductUnit productUnit();
 
+/// Memory that will be wanted soon: `rows` runs of `bytes`.
+struct Upcoming {
+  Rows first{};
+  int rows = 0;
+  int bytes = 0;
+
+  /// Asks the L2 cache for the next `count` runs.
+  void prefetch(int count) {
+    for (; count > 0 && rows > 0; --count, --rows, first.data += first.pitch) {
+      for (int at = 0; at < bytes; at += 64)
+        __builtin_prefetch(first.data + at, 0, 2);
+      __builtin_prefetch(first.data + bytes - 1, 0, 2);
+    }
+  }
+};
+
 /// `out = acc + a @ b` for one panel of `b`'s columns. The operands are 32-bit
 /// *words*: an f32, or with `pairs` two bf16 that are adjacent in depth.
 struct Product {
@@ -134,9 +150,13 @@ struct Product {
   const float *acc;
   float *out;
   ptrdiff_t stride;
+  /// Fetched a little at a time, while this panel and the `panelsLeft - 1`
+  /// after it keep the multipliers busy.
+  std::array<Upcoming, 2> upcoming;
+  int panelsLeft;
 };
 
-void multiply(const Product &product);
+void multiply(Product &product);
 
 //===----------------------------------------------------------------------===//
 // The softmax step (Softmax.cpp)
