@@ -54,7 +54,7 @@ def check(label: str, layer: Layer, dtype: torch.dtype, device: str) -> bool:
     out, _ = forward(q, k, v, scale=q.shape[-1] ** -0.5, causal=True)
     error, plain = ((x - model).abs().max().item() for x in (out, plain_attention(q, k, v)))
     # In f32 the model is itself plain attention, and has rounding errors of its own.
-    last_places = 256 if dtype == torch.float32 else 2
+    last_places = 32 if dtype == torch.float32 else 2
     allowed = 2 * plain + last_places * torch.finfo(dtype).eps * model.abs().max().item()
     print(f"{label:9} {dtype!s:15} error {error:.1e}, allowed {allowed:.1e}  {'ok' if error <= allowed else 'WRONG'}")
     return error <= allowed

@@ -89,8 +89,8 @@ def test_forward_with_extreme_scores(backend, dtype, scores):
         "rising": position * 0.5,
         "spike": (position == 3) * 90,
     }
-    q[..., 0], k[..., 0] = 8, bias[scores][:, None]
-    check_forward(backend.run(attention.forward, q, k, v, 0.125), q, k, v)
+    q[..., 0], k[..., 0] = 4, bias[scores][:, None]
+    check_forward(backend.run(attention.forward, q, k, v, 0.25), q, k, v, scale=0.25)
 
 
 @pytest.mark.parametrize("causal", [False, True], ids=["dense", "causal"])
