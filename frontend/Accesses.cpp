@@ -230,13 +230,11 @@ void Access::store(const Number &given, bool add) {
   }
   Box b = box();
   Shape sizes;
-  SmallVector<int32_t> inverse(b.order.size());
-  for (auto [position, axis] : llvm::enumerate(b.order)) {
+  for (int32_t axis : b.order)
     sizes.push_back(b.shape[axis]);
-    inverse[axis] = position;
-  }
-  e.create<tile::StoreOp>(transpose(e, reshape(e, value, sizes), inverse).ir,
-                          view, b.indices, b.stops, b.axes, add);
+  e.create<tile::StoreOp>(
+      transpose(e, reshape(e, value, sizes), inverseOf(b.order)).ir, view,
+      b.indices, b.stops, b.axes, add);
 }
 
 /// In a grid, a slice with bounds selects a view, unless ranges or index tiles

@@ -1,6 +1,7 @@
 // The names that every kernel can use.
 
 #include "frontend/Coercions.h"
+#include "frontend/Derivatives.h"
 #include "frontend/Evaluator.h"
 #include "frontend/Modules.h"
 #include "frontend/Numbers.h"
@@ -226,11 +227,22 @@ static Object length(Evaluator &v, Values x) {
   return shape.items[0];
 }
 
+/// `record(other, a=1)` has the fields of `other`, and `a`.
 static Object makeRecord(Evaluator &v, Arguments arguments) {
-  if (!arguments.positional.empty())
-    v.e.fail(Error::Kind::Type, "record() takes only keyword arguments");
-  Tuple record;
+  Variables fields;
+  for (const Object &other : arguments.positional) {
+    const auto *tuple = other.as<Tuple>();
+    if (!tuple || tuple->fields.size() != tuple->items.size())
+      failExpected(v.e, other, "what a record extends", "a record");
+    for (auto [name, value] : llvm::zip(tuple->fields, tuple->items))
+      fields[name] = value;
+  }
   for (auto &[name, value] : arguments.keywords) {
+    v.e.name(value, name);
+    fields[name] = std::move(value);
+  }
+  Tuple record;
+  for (auto &[name, value] : fields) {
     record.fields.push_back(name);
     record.items.push_back(std::move(value));
   }
@@ -302,6 +314,10 @@ static constexpr BuiltinFunction Functions[] = {
        return v.makeSoftmax(rows, x[1].is<None>() ? Element::F32 : asElement(v.e, x[1], "dtype"));
      }},
     {"hidden", "keep", hidden},
+    {"vjp", "f x *rest", [](Evaluator &v, Values x) {
+       requireGrid(v.e, "vjp");
+       return vjp(v, x[0], asNumber(v.e, x[1], "x"), x[2].as<Tuple>()->items);
+     }},
 
     {"print", "*values", print},
     {"breakpoint", "", [](Evaluator &v, Values) -> Object {
@@ -313,6 +329,7 @@ static constexpr BuiltinFunction Functions[] = {
     {"len", "items", length},
     {"tuple", "items", [](Evaluator &v, Values x) -> Object { return Tuple{v.unroll(x[0])}; }},
     {"zip", "*items", zip},
+    {"arguments", "", [](Evaluator &v, Values) -> Object { return v.currentArguments(); }},
     {"is_tensor", "x", [](Evaluator &, Values x) -> Object { return Number(x[0].is<TensorRef>()); }},
     {"is_tuple", "x", [](Evaluator &, Values x) -> Object { return Number(x[0].is<Tuple>()); }},
 };

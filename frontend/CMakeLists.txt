@@ -10,6 +10,7 @@ attile_layer(attile-frontend MLIR
     Coercions.cpp
     Control.cpp
     DeadCode.cpp
+    Derivatives.cpp
     Diagnostics.cpp
     Elementwise.cpp
     Emitter.cpp

@@ -218,7 +218,7 @@ Object Evaluator::invoke(const Callable &callee, std::vector<Object> values) {
       kernel, function.isKernel || !calls ? StringRef(function.name) : kernel);
   llvm::SaveAndRestore nested(calls, calls + 1);
   llvm::SaveAndRestore scope(
-      frame, &frames.emplace_back(Frame{&module, callee.scope}));
+      frame, &frames.emplace_back(Frame{&module, callee.scope, {}, &function}));
   for (auto [parameter, value] : llvm::zip(function.parameters, values))
     frame->variables[parameter.name] = std::move(value);
   run(function.body);
@@ -260,6 +260,22 @@ Object Evaluator::call(const Object &object, Arguments arguments) {
     for (auto [parameter, value] : llvm::zip(function.parameters, values))
       value = passToKernel(parameter, std::move(value));
   return invoke(callee, std::move(values));
+}
+
+Tuple Evaluator::currentArguments() {
+  if (!frame->function)
+    e.fail(Error::Kind::Source,
+           "arguments() works only directly in a function");
+  Tuple record;
+  for (const ast::Parameter &parameter : frame->function->parameters) {
+    record.fields.emplace_back(parameter.name);
+    record.items.push_back(lookUp(parameter.name));
+  }
+  return record;
+}
+
+bool Evaluator::hasPrelude(StringRef name) {
+  return frameOf(prelude()).variables.contains(name);
 }
 
 Object Evaluator::callPrelude(StringRef name, std::vector<Object> arguments) {

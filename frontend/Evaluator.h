@@ -24,6 +24,8 @@ struct Frame {
   /// Where names that it lacks are looked up. Null for a module.
   Frame *parent = nullptr;
   Variables variables;
+  /// The function that was called, if one was.
+  const ast::Function *function = nullptr;
 };
 
 struct Arguments {
@@ -60,8 +62,11 @@ public:
   Object call(const Object &callee, Arguments arguments);
   /// Runs a function's body, with one value for each of its parameters.
   Object invoke(const Callable &callee, std::vector<Object> values);
+  /// `arguments()`: the running function's parameters, as a record.
+  Tuple currentArguments();
   /// Calls one of the prelude's functions.
   Object callPrelude(StringRef name, std::vector<Object> arguments);
+  bool hasPrelude(StringRef name);
   /// The `return` of the outermost function, once one has run.
   const ast::Statement *lastReturn = nullptr;
 
@@ -71,6 +76,9 @@ public:
   Number condition(const Object &object);
   Object binary(StringRef symbol, const Object &a, const Object &b);
   Number equal(const Object &a, const Object &b);
+  /// `first() if test else second()`.
+  Object choose(const Number &test, llvm::function_ref<Object()> first,
+                llvm::function_ref<Object()> second);
   /// The items of anything whose length is compiled in.
   std::vector<Object> unroll(const Object &iterable);
   /// Refuses a tuple or a string that has grown past all reason.
@@ -108,9 +116,6 @@ private:
   Object evaluateComprehension(const Expression &node);
   Object compare(StringRef symbol, const Object &a, const Object &b);
   Object subscript(const Object &object, const Object &index);
-  /// `first() if test else second()`.
-  Object choose(const Number &test, llvm::function_ref<Object()> first,
-                llvm::function_ref<Object()> second);
 
   // Statements.cpp
   void run(ArrayRef<Statement> block);

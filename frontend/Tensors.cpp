@@ -138,8 +138,8 @@ TensorRef permute(Emitter &e, const Tensor &tensor, ArrayRef<int32_t> order) {
 TensorRef broadcast(Emitter &e, const Tensor &tensor, const Object &shape) {
   SmallVector<Number> extents = hostExtents(e, shape);
   requireExtents(e, extents, "this view");
-  if (tensor.local)
-    e.fail(Error::Kind::Source, "a view made in a grid cannot be broadcast");
+  if (e.inGrid())
+    e.fail(Error::Kind::Source, "only the host part can broadcast a tensor");
   Text message{tensor.name() + " has shape "};
   (message += show(shapeOf(tensor))) += ", which does not broadcast to ";
   message += show(tupleOf(extents));
@@ -160,8 +160,8 @@ TensorRef broadcast(Emitter &e, const Tensor &tensor, const Object &shape) {
 
 TensorRef unflatten(Emitter &e, const Tensor &tensor, size_t axis,
                     const Object &sizes) {
-  if (tensor.local)
-    e.fail(Error::Kind::Source, "a view made in a grid cannot be unflattened");
+  if (e.inGrid())
+    e.fail(Error::Kind::Source, "only the host part can unflatten a tensor");
   SmallVector<Number> extents = hostExtents(e, sizes);
   requireExtents(e, extents, "this view");
   std::vector<Tensor::Axis> axes = tensor.axes;

@@ -21,6 +21,13 @@ Number transpose(Emitter &e, const Number &tile, ArrayRef<int32_t> order) {
   return result;
 }
 
+SmallVector<int32_t> inverseOf(ArrayRef<int32_t> order) {
+  SmallVector<int32_t> inverse(order.size());
+  for (auto [position, axis] : llvm::enumerate(order))
+    inverse[axis] = position;
+  return inverse;
+}
+
 Number reshapeChecked(Emitter &e, const Number &tile, Shape shape) {
   int64_t elements = ShapedType::getNumElements(tile.shape());
   std::string wanted = describe(shape);

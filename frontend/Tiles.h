@@ -8,6 +8,8 @@
 namespace attile::frontend {
 
 Number transpose(Emitter &e, const Number &tile, ArrayRef<int32_t> order);
+/// The order that undoes `order`.
+SmallVector<int32_t> inverseOf(ArrayRef<int32_t> order);
 /// `tile.reshape(shape)`, in which one size may be -1.
 Number reshapeChecked(Emitter &e, const Number &tile, Shape shape);
 /// `tile[index]`.
