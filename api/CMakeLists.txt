@@ -1,11 +1,3 @@
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/backends/nvptx/CMakeLists.txt)
-  file(CONFIGURE OUTPUT NoNvptx.cpp CONTENT [[#include "backends/nvptx/Nvptx.h"
-mlir::FailureOr<attile::KernelImage> attile::nvptx::compile(tile::LaunchOp l, llvm::StringRef, std::string *) {
-  return l.emitError("this build has no NVPTX back end");
-}]])
-  attile_layer(attile-nvptx MLIR SOURCES ${CMAKE_CURRENT_BINARY_DIR}/NoNvptx.cpp USES attile-dialect)
-endif()
-
 attile_layer(attile-compiler MLIR
   SOURCES Elements.cpp Specialization.cpp
   USES attile-frontend attile-interpreter attile-lowering attile-nvptx attile-plan attile-runtime)

@@ -1,11 +1,13 @@
 attile_layer(attile-dialect MLIR
   SOURCES
     HostDialect.cpp
+    Layout.cpp
     SchedDialect.cpp
     SchedVerifiers.cpp
     TileDialect.cpp
     TileFolders.cpp
     TileVerifiers.cpp
+    Views.cpp
   USES MLIRArithDialect MLIRFunctionInterfaces MLIRMathDialect MLIRSCFDialect)
 
 # Generates the declarations and the definitions of one part of a dialect.

@@ -1,10 +1,26 @@
 attile_layer(attile-lowering MLIR
   SOURCES
     Emitter.cpp
+    GridOrder.cpp
     Intervals.cpp
+    Layouts.cpp
+    PartitionExchange.cpp
+    PartitionMemory.cpp
+    PartitionTiles.cpp
     Pipelines.cpp
+    Rings.cpp
+    Rotation.cpp
+    Routes.cpp
+    ScalarCode.cpp
+    SchedAllocate.cpp
+    SchedOverlapDots.cpp
+    SchedPartition.cpp
+    SchedRotate.cpp
+    SchedSplitRoles.cpp
     Skips.cpp
     TileBoundLoops.cpp
+    TileCheckBounds.cpp
+    TileDecompose.cpp
     TileExpandHidden.cpp
     TileFindTrend.cpp
     TileFuse.cpp

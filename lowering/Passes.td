@@ -40,11 +40,19 @@ def TileDecomposePass : LaunchPass<"tile-decompose",
 def TileCheckBoundsPass : LaunchPass<"tile-check-bounds",
   "Make the check of each access an assert, and fold slices into accesses">;
 
+def SharedBytes : Option<"sharedBytes", "shared-bytes", "int64_t", "227 << 10",
+                         "The shared memory of one block">;
+
 def SchedPartitionPass : SchedPass<"sched-partition",
-  "Give each tile a layout and each group its share; route tiles through rings">;
+  "Give each tile a layout and each group its share; route tiles through rings"> {
+  let options = [SharedBytes];
+}
 
 def SchedSplitRolesPass : SchedPass<"sched-split-roles",
-  "Divide a grid's body among a scheduler, a producer and consumers">;
+  "Divide a grid's body among a scheduler, a producer and consumers"> {
+  let options = [Option<"cacheBytes", "cache-bytes", "int64_t", "32 << 20",
+                        "How much the running blocks can share through L2">];
+}
 
 def SchedRotatePass : SchedPass<"sched-rotate",
   "Issue a loop's last dot with the first dot of its next step, under a turn">;
@@ -54,8 +62,7 @@ def SchedOverlapDotsPass : SchedPass<"sched-overlap-dots",
 
 def SchedAllocatePass : SchedPass<"sched-allocate",
   "Choose the depth and the place of each ring"> {
-  let options = [Option<"sharedBytes", "shared-bytes", "int64_t", "232448",
-                        "The shared memory of one block">];
+  let options = [SharedBytes];
 }
 
 #endif // ATTILE_LOWERING_PASSES_TD

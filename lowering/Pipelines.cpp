@@ -1,5 +1,6 @@
 #include "lowering/Pipelines.h"
 
+#include "dialect/Views.h"
 #include "lowering/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -10,8 +11,6 @@ using namespace mlir;
 using namespace attile;
 using namespace attile::lowering;
 
-static constexpr StringLiteral AlignedAttribute = "tile.aligned";
-
 std::optional<Target> lowering::findTarget(StringRef arch) {
   if (arch == "sm_90a")
     return Target{
@@ -20,14 +19,7 @@ std::optional<Target> lowering::findTarget(StringRef arch) {
 }
 
 void lowering::setAligned(tile::LaunchOp launch, unsigned argument) {
-  launch.setArgAttr(argument, AlignedAttribute,
-                    UnitAttr::get(launch.getContext()));
-}
-
-bool lowering::isAligned(Value view) {
-  BlockArgument root = tile::rootOf(view);
-  return cast<tile::LaunchOp>(root.getOwner()->getParentOp())
-             .getArgAttr(root.getArgNumber(), AlignedAttribute) != nullptr;
+  tile::setAligned(launch, argument);
 }
 
 static void addCleanup(OpPassManager &passes) {
@@ -46,7 +38,18 @@ static void addOptimize(OpPassManager &passes) {
   passes.addPass(createControlFlowSinkPass());
 }
 
-static void addSchedule(OpPassManager &passes, const Target &target) {}
+static void addSchedule(OpPassManager &passes, const Target &target) {
+  passes.addPass(createTileDecomposePass());
+  passes.addPass(createTileCheckBoundsPass());
+  addCleanup(passes);
+  passes.addPass(createSchedPartitionPass({target.sharedBytes}));
+  passes.addPass(createSchedSplitRolesPass({target.cacheBytes}));
+  passes.addPass(createCSEPass());
+  passes.addPass(createSchedRotatePass());
+  addCleanup(passes);
+  passes.addPass(createSchedOverlapDotsPass());
+  passes.addPass(createSchedAllocatePass({target.sharedBytes}));
+}
 
 /// The verifier runs after each pass if ATTILE_VERIFY is set, as in tests.
 static LogicalResult run(tile::LaunchOp launch,
@@ -72,6 +75,7 @@ namespace generated {
 } // namespace generated
 
 void lowering::registerPasses() {
+  generated::registerLoweringPasses();
   auto onLaunches = [](StringRef name, StringRef summary, auto addPasses) {
     PassPipelineRegistration<>(name, summary, [=](OpPassManager &passes) {
       addPasses(passes.nest<tile::LaunchOp>());

@@ -24,7 +24,6 @@ std::optional<Target> findTarget(llvm::StringRef arch);
 /// Compiles in that the last axis of the view `argument` has stride 1, and that
 /// its address and other strides are multiples of 16 bytes, none negative.
 void setAligned(tile::LaunchOp launch, unsigned argument);
-bool isAligned(mlir::Value view);
 
 /// Prepares tile IR for any back end: simplifies it, fuses products with their
 /// sums, and turns predicates into loop bounds and scalar tests.

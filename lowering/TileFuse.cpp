@@ -80,11 +80,32 @@ static LogicalResult fuseRounding(arith::TruncFOp rounding,
   return success();
 }
 
+/// Whether `value` is a product of narrow floats, through elementwise arithmetic.
+static bool isNarrowProduct(Value value, unsigned depth) {
+  Operation *op = value.getDefiningOp();
+  if (auto dot = dyn_cast_if_present<tile::DotOp>(op))
+    return !dot.getA().getType().getElementType().isF32();
+  return depth > 0 && op && op->hasTrait<OpTrait::Elementwise>() &&
+         llvm::any_of(op->getOperands(), [&](Value operand) {
+           return isNarrowProduct(operand, depth - 1);
+         });
+}
+
+/// A GPU's own tanh is right to 11 bits, which is all that such a product would
+/// keep in its operands' type.
+static LogicalResult relaxTanh(math::TanhOp tanh, PatternRewriter &rewriter) {
+  if (tanh.getFastmath() == arith::FastMathFlags::afn ||
+      !isNarrowProduct(tanh.getOperand(), /*depth=*/6))
+    return failure();
+  rewriter.modifyOpInPlace(tanh, [&] { tanh.setFastmath(arith::FastMathFlags::afn); });
+  return success();
+}
+
 namespace {
 struct TileFuse : lowering::impl::TileFusePassBase<TileFuse> {
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
-    patterns.add(fuseSum).add(fuseScale).add(fuseRounding);
+    patterns.add(fuseSum).add(fuseScale).add(fuseRounding).add(relaxTanh);
     if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
       signalPassFailure();
   }

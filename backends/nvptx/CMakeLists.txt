@@ -1,0 +1,16 @@
+attile_layer(attile-nvptx MLIR
+  SOURCES
+    Barriers.cpp
+    ControlFlow.cpp
+    Elementwise.cpp
+    GlobalMemory.cpp
+    IndexTiles.cpp
+    Kernel.cpp
+    Nvptx.cpp
+    Shapes.cpp
+    SharedMemory.cpp
+    Softmax.cpp
+    Thread.cpp
+    Tma.cpp
+    Wgmma.cpp
+  USES attile-dialect attile-runtime LLVMNVPTXCodeGen LLVMNVPTXDesc LLVMNVPTXInfo)

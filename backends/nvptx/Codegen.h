@@ -1,0 +1,159 @@
+// Translates a scheduled launch to one LLVM function, an operation at a time.
+// A tile becomes the registers that one thread holds of it.
+
+#ifndef ATTILE_BACKENDS_NVPTX_CODEGEN_H
+#define ATTILE_BACKENDS_NVPTX_CODEGEN_H
+
+#include "backends/nvptx/Thread.h"
+#include "runtime/KernelImage.h"
+
+#include <deque>
+
+namespace attile::nvptx {
+
+/// An elementwise operation of `arith` or `math`, if the back end has it.
+std::optional<Registers> emitElementwise(Thread &thread, mlir::Operation *op,
+                                         llvm::ArrayRef<Registers> operands);
+
+class Codegen {
+public:
+  Codegen(tile::LaunchOp launch, llvm::Module &module, KernelImage &image);
+  mlir::LogicalResult run();
+
+private:
+  using Value = mlir::Value;
+
+  /// The words of the parameter that describe a tensor.
+  struct View {
+    Register address;
+    Registers extents;
+    Registers strides;
+  };
+  /// The words that follow the operands.
+  enum class Extra : uint8_t { Counter, FaultRecord, KernelNumber, Count };
+
+  const Registers &registers(Value value) const { return values.at(value); }
+  Register scalar(Value value) const { return registers(value).front(); }
+  void define(Value value, Registers held) { values[value] = std::move(held); }
+
+  // Kernel.cpp: the function, its parameter, its roles and its faults.
+  void declare();
+  Register word(int64_t number, llvm::Type *type);
+  Register word(Extra extra, llvm::Type *type);
+  View viewOf(Value view);
+  void emitRoles();
+  void emitRole(sched::RoleOp role);
+  void check(Register holds, mlir::Location loc, ErrorKind kind,
+             llvm::StringRef format, llvm::ArrayRef<Register> shown);
+  void emit(tile::AssertOp op);
+
+  // ControlFlow.cpp
+  void emitBlock(mlir::Block &block);
+  void emitAny(mlir::Operation *op);
+  Registers flatten(mlir::ValueRange carried);
+  void unflatten(mlir::ValueRange carriers, llvm::ArrayRef<Register> flat);
+  void emitLoop(const Registers &initial,
+                llvm::function_ref<Register(const Registers &)> test,
+                llvm::function_ref<Registers()> step);
+  void emit(mlir::scf::ForOp op);
+  void emit(mlir::scf::WhileOp op);
+  void emit(mlir::scf::IfOp op);
+
+  // Shapes.cpp: operations that rearrange or combine registers.
+  void rearrange(mlir::Operation *op,
+                 llvm::function_ref<Frame::Index(Frame::Index)> sourceIndex);
+  void emit(mlir::arith::ConstantOp op);
+  void emit(tile::IotaOp op);
+  void emit(tile::SplatOp op);
+  void emit(tile::BroadcastOp op);
+  void emit(tile::ReshapeOp op);
+  void emit(tile::TransposeOp op);
+  void emit(tile::ExtractOp op);
+  void emit(tile::ConcatOp op);
+  void emit(tile::ReduceOp op);
+  void emit(sched::RelayoutOp op);
+
+  // Softmax.cpp
+  void emit(tile::SoftmaxStepOp op);
+
+  // GlobalMemory.cpp: between memory and registers.
+  using RunAccess = llvm::function_ref<Registers(
+      Register address, Register valid, int64_t first, int64_t count)>;
+  Registers forEachRun(tile::AccessOpInterface access, mlir::Type tile,
+                       bool inWords, RunAccess act);
+  Registers forEachElement(mlir::Operation *op, Value view, Value valid,
+                           mlir::ValueRange indices, RunAccess act);
+  void emit(tile::ExtentOp op);
+  void emit(tile::LoadOp op);
+  void emit(tile::StoreOp op);
+  void emit(tile::GatherOp op);
+  void emit(tile::ScatterOp op);
+
+  // Barriers.cpp
+  void initializeBarriers();
+  Register barrierAt(Value ring, sched::Barrier which, Register slot);
+  void emit(sched::AdvanceOp op);
+  void emit(sched::WaitOp op);
+  void emit(sched::ArriveOp op);
+  void emit(sched::MeetOp op);
+  void emit(sched::FenceOp op);
+
+  // SharedMemory.cpp: between shared memory and registers.
+  using SharedAccess = llvm::function_ref<void(
+      Register address, llvm::ArrayRef<int64_t> numbers, bool isMatrix)>;
+  Register slotAt(Value ring, Value slot);
+  Register cornerOf(Value window);
+  void forEachRun(Value window, mlir::Type tile, SharedAccess act);
+  void emit(sched::ReadOp op);
+  void emit(sched::WriteOp op);
+  void emit(sched::GatherOp op);
+  void emit(sched::ScatterOp op);
+
+  // Tma.cpp: the copy engine.
+  using BoxCopy =
+      llvm::function_ref<void(Register shared, llvm::StringRef operands,
+                              Registers inputs, Register isValid)>;
+  void describeTensorMaps();
+  Register tensorMapAt(size_t number);
+  void forEachBox(tile::AccessOpInterface copy, sched::RingType ring,
+                  Register shared, Register firstRow, int64_t rows,
+                  BoxCopy act);
+  void emit(sched::CopyInOp op);
+  void emit(sched::CopyOutOp op);
+  void emit(sched::CopyWaitOp op);
+
+  // Wgmma.cpp: the tensor cores.
+  void emit(sched::DotOp op);
+  void emit(sched::DotWaitOp op);
+
+  tile::LaunchOp launch;
+  llvm::Module &module;
+  KernelImage &image;
+  Thread thread;
+  bool hasFailed = false;
+
+  llvm::Function *function = nullptr;
+  /// The first word of each operand, and then of the extras.
+  llvm::SmallVector<int64_t> firstWords;
+  llvm::DenseMap<mlir::Operation *, size_t> mapNumbers;
+  llvm::DenseMap<Value, int64_t> barrierOffsets;
+  Register sharedBase = nullptr;
+
+  /// The state of the role that is being emitted. A lone thread has no group.
+  llvm::DenseMap<Value, Registers> values;
+  Register group = nullptr;
+  Register warpInGroup = nullptr;
+  llvm::DenseMap<Value, llvm::AllocaInst *> cursors;
+  /// The register operands of each dot in flight, which must not be reused.
+  std::deque<Registers> inFlight;
+};
+
+/// The four words of a 16-bit tile that make the 16 by 16 block `step` of the
+/// 64-row band `band`, in the order of `stmatrix` and of an operand of `wgmma`:
+/// the numbers of their eight elements.
+llvm::SmallVector<int64_t, 8> blockOf(const Frame &frame, int64_t band,
+                                      int64_t step);
+
+} // namespace attile::nvptx
+
+#endif // ATTILE_BACKENDS_NVPTX_CODEGEN_H

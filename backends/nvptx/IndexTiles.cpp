@@ -1,0 +1,123 @@
+#include "backends/nvptx/IndexTiles.h"
+
+#include "llvm/IR/PatternMatch.h"
+
+using namespace llvm;
+using namespace llvm::PatternMatch;
+using namespace attile;
+using namespace attile::nvptx;
+
+/// Whether the registers hold only a value or so for each row.
+static bool areFew(const Registers &values) {
+  constexpr size_t Few = 4;
+  return SmallPtrSet<Register, 8>(values.begin(), values.end()).size() <= Few;
+}
+
+/// If there are many `indices`, each the first plus a constant: the constants.
+static Registers stepsOf(const Registers &indices) {
+  Register base = indices.front();
+  if (!base->getType()->isIntegerTy(32) || areFew(indices))
+    return {};
+  Registers steps;
+  for (Register index : indices) {
+    ConstantInt *step = ConstantInt::get(cast<IntegerType>(base->getType()), 0);
+    if (index != base &&
+        !match(index, m_NSWAdd(m_Specific(base), m_ConstantInt(step))))
+      return {};
+    if (step->isNegative() || step->isMaxValue(/*IsSigned=*/true))
+      return {};
+    steps.push_back(step);
+  }
+  return steps;
+}
+
+namespace {
+/// Calls `make` once for each distinct pair.
+class Memo {
+public:
+  Register operator()(Register a, Register b, function_ref<Register()> make) {
+    Register &result = made[{a, b}];
+    return result = result ? result : make();
+  }
+
+private:
+  DenseMap<std::pair<Register, Register>, Register> made;
+};
+} // namespace
+
+Registers nvptx::addToIndices(Thread &thread, const Registers &a,
+                              const Registers &b) {
+  Registers steps = stepsOf(a), sums;
+  if (steps.empty() || !all_equal(b))
+    return {};
+  Register base = thread.CreateNSWAdd(a.front(), b.front());
+  for (Register step : steps)
+    sums.push_back(match(step, m_Zero()) ? base
+                                         : thread.CreateNSWAdd(base, step));
+  return sums;
+}
+
+Registers nvptx::compareIndices(Thread &thread, CmpInst::Predicate predicate,
+                                const Registers &a, const Registers &b) {
+  if (!CmpInst::isSigned(predicate) || areFew(a) == areFew(b))
+    return {};
+  if (areFew(a))
+    return compareIndices(thread, CmpInst::getSwappedPredicate(predicate), b,
+                          a);
+  // Every test becomes `step < bound` or `step >= bound`. A bound that
+  // saturates is still on the right side of every step.
+  bool isBelow = ICmpInst::isLT(predicate) || ICmpInst::isLE(predicate);
+  bool addsOne = ICmpInst::isLE(predicate) || ICmpInst::isGT(predicate);
+  Memo bounds, tests;
+  Registers results;
+  for (auto [step, other] : zip(stepsOf(a), b)) {
+    Register bound = bounds(other, nullptr, [&] {
+      Register gap =
+          thread.CreateBinaryIntrinsic(Intrinsic::ssub_sat, other, a.front());
+      return addsOne
+                 ? thread.CreateAdd(thread.min(gap, thread.i32(INT32_MAX - 1)),
+                                    thread.i32(1))
+                 : gap;
+    });
+    results.push_back(tests(step, bound, [&] {
+      return thread.CreateICmp(isBelow ? CmpInst::ICMP_SLT : CmpInst::ICMP_SGE,
+                               step, bound);
+    }));
+  }
+  return results;
+}
+
+/// `test` if it is `step < bound`, with a constant step that is not negative.
+static ICmpInst *asUpperBound(Register test) {
+  return match(test,
+               m_SpecificICmp(CmpInst::ICMP_SLT, m_NonNegative(), m_Value()))
+             ? cast<ICmpInst>(test)
+             : nullptr;
+}
+
+Registers nvptx::intersectBounds(Thread &thread, const Registers &a,
+                                 const Registers &b) {
+  if (areFew(a) && !areFew(b))
+    return intersectBounds(thread, b, a);
+  bool isOfRows = areFew(b);
+  if (areFew(a) || !all_of(a, asUpperBound))
+    return {};
+  auto stepOf = [](Register test) {
+    return asUpperBound(test) ? asUpperBound(test)->getOperand(0) : nullptr;
+  };
+  if (!isOfRows && !equal(map_range(a, stepOf), map_range(b, stepOf)))
+    return {};
+  Memo bounds;
+  Registers results;
+  for (auto [first, second] : zip_equal(a, b)) {
+    Register own = asUpperBound(first)->getOperand(1);
+    Register other = isOfRows ? second : asUpperBound(second)->getOperand(1);
+    Register bound = bounds(own, other, [&] {
+      return isOfRows ? thread.CreateSelect(
+                            other, own, Constant::getNullValue(own->getType()))
+                      : thread.min(own, other);
+    });
+    results.push_back(thread.CreateICmpSLT(stepOf(first), bound));
+  }
+  return results;
+}

@@ -1,0 +1,26 @@
+// Makes a mask of indices cost one comparison for each element.
+//
+// A thread's column indices are one base plus constants. Keeping them in that
+// form, `base + 9 < stop` becomes `9 < stop - base`, whose right side all the
+// columns share. Two such tests with one constant merge into a test against the
+// smaller bound, and a test of the row alone folds into the bound as well.
+//
+// Each function gives the result's registers, or nothing if it does not apply.
+
+#ifndef ATTILE_BACKENDS_NVPTX_INDEXTILES_H
+#define ATTILE_BACKENDS_NVPTX_INDEXTILES_H
+
+#include "backends/nvptx/Thread.h"
+
+namespace attile::nvptx {
+
+/// A sum that does not wrap.
+Registers addToIndices(Thread &thread, const Registers &a, const Registers &b);
+Registers compareIndices(Thread &thread, llvm::CmpInst::Predicate predicate,
+                         const Registers &a, const Registers &b);
+Registers intersectBounds(Thread &thread, const Registers &a,
+                          const Registers &b);
+
+} // namespace attile::nvptx
+
+#endif // ATTILE_BACKENDS_NVPTX_INDEXTILES_H

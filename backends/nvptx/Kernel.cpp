@@ -1,0 +1,243 @@
+// The kernel as a whole: its parameter, which threads run which role, and how a
+// failed check reaches the host. runtime/KernelImage.h is the other side.
+
+#include "backends/nvptx/Codegen.h"
+#include "dialect/Locations.h"
+#include "dialect/Views.h"
+
+#include "llvm/IR/IntrinsicsNVPTX.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace llvm;
+using namespace attile;
+using namespace attile::nvptx;
+
+static constexpr int64_t WordBytes = 8, MapBytes = 128, ParameterAlignment = 64;
+static constexpr unsigned GlobalSpace = 1, SharedSpace = 3;
+
+Codegen::Codegen(tile::LaunchOp launch, Module &module, KernelImage &image)
+    : launch(launch), module(module), image(image),
+      thread(module.getContext()) {}
+
+/// A PTX identifier that resembles `name`.
+static std::string identifierOf(StringRef name) {
+  std::string identifier = "attile_";
+  for (char letter : name)
+    identifier.push_back(isAlnum(letter) ? letter : '_');
+  return identifier;
+}
+
+void Codegen::declare() {
+  int64_t words =
+      static_cast<int64_t>(image.maps.size()) * MapBytes / WordBytes;
+  for (mlir::Type type : launch.getArgumentTypes()) {
+    firstWords.push_back(words);
+    auto view = dyn_cast<tile::ViewType>(type);
+    words += view ? 1 + 2 * view.getRank() : 1;
+  }
+  firstWords.push_back(words);
+  words += static_cast<int64_t>(Extra::Count);
+
+  for (sched::RoleOp role : launch.getOps<sched::RoleOp>()) {
+    image.threads +=
+        static_cast<int>(role.getGroups()) * sched::ThreadsPerGroup;
+    image.persistent |= role.getGroups() == 0;
+  }
+  image.threads += image.persistent ? sched::ThreadsPerGroup : 0;
+  image.name = identifierOf(launch.getName());
+
+  LLVMContext &context = module.getContext();
+  function =
+      Function::Create(FunctionType::get(thread.getVoidTy(), thread.getPtrTy(),
+                                         /*isVarArg=*/false),
+                       Function::ExternalLinkage, image.name, module);
+  function->setCallingConv(CallingConv::PTX_Kernel);
+  function->setConvergent();
+  function->setDoesNotThrow();
+  function->addFnAttr("nvvm.maxntid", std::to_string(image.threads));
+  if (image.persistent)
+    function->addFnAttr("nvvm.minctasm", "1");
+  function->addParamAttrs(
+      0, AttrBuilder(context)
+             .addByValAttr(
+                 ArrayType::get(thread.getInt8Ty(),
+                                alignTo(words * WordBytes, ParameterAlignment)))
+             .addAlignmentAttr(ParameterAlignment)
+             .addAttribute("nvvm.grid_constant"));
+  thread.SetInsertPoint(BasicBlock::Create(context, "entry", function));
+
+  auto *shared = new GlobalVariable(
+      module, ArrayType::get(thread.getInt8Ty(), 0), /*isConstant=*/false,
+      GlobalValue::ExternalLinkage, nullptr, "shared", nullptr,
+      GlobalValue::NotThreadLocal, SharedSpace);
+  shared->setAlignment(Align(sched::SwizzleBytes));
+  sharedBase = thread.CreatePtrToInt(shared, thread.getInt32Ty());
+}
+
+Register Codegen::word(int64_t number, Type *type) {
+  LoadInst *load = thread.CreateLoad(
+      type, thread.CreateConstInBoundsGEP1_64(thread.getInt64Ty(),
+                                              function->getArg(0), number));
+  load->setMetadata(LLVMContext::MD_invariant_load,
+                    MDNode::get(module.getContext(), {}));
+  return load;
+}
+
+Register Codegen::word(Extra extra, Type *type) {
+  return word(firstWords.back() + static_cast<int64_t>(extra), type);
+}
+
+Register Codegen::tensorMapAt(size_t number) {
+  return thread.CreateConstInBoundsGEP1_64(
+      thread.getInt8Ty(), function->getArg(0), number * MapBytes);
+}
+
+Codegen::View Codegen::viewOf(Value view) {
+  int64_t first = firstWords[tile::rootOf(view).getArgNumber()];
+  int64_t rank = cast<tile::ViewType>(view.getType()).getRank();
+  View words{word(first, thread.getPtrTy(GlobalSpace)), {}, {}};
+  for (int64_t axis : seq(rank)) {
+    words.extents.push_back(word(first + 1 + axis, thread.getInt32Ty()));
+    words.strides.push_back(
+        axis == rank - 1 && tile::isAligned(view)
+            ? thread.i64(1)
+            : word(first + 1 + rank + axis, thread.getInt64Ty()));
+  }
+  return words;
+}
+
+void Codegen::emitRole(sched::RoleOp role) {
+  values.clear();
+  cursors.clear();
+  for (mlir::BlockArgument argument : launch.getArguments()) {
+    if (isa<tile::ViewType>(argument.getType()))
+      continue;
+    Type *type = thread.typeOf(argument.getType());
+    bool isBool = type->isIntegerTy(1);
+    Register value = word(firstWords[argument.getArgNumber()],
+                          isBool ? thread.getInt32Ty() : type);
+    define(argument, {isBool ? thread.CreateIsNotNull(value) : value});
+  }
+  for (mlir::Operation &op : *launch.getBody())
+    if (!isa<sched::RingOp, sched::RoleOp>(op) &&
+        (group ||
+         none_of(op.getResultTypes(), IsaPred<mlir::RankedTensorType>)))
+      emitAny(&op);
+  emitBlock(*role.getBody());
+}
+
+/// The first four warps serve the lone threads, if there are any. Every warp of
+/// a group must change its registers at the same instruction.
+void Codegen::emitRoles() {
+  SmallVector<sched::RoleOp> lone, grouped;
+  for (sched::RoleOp role : launch.getOps<sched::RoleOp>())
+    (role.getGroups() ? grouped : lone).push_back(role);
+  auto setRegisters = [&](sched::RoleOp role, StringRef direction) {
+    if (std::optional<uint32_t> count = role.getRegisters())
+      thread.effect(
+          formatv("setmaxnreg.{0}.sync.aligned.u32 {1};", direction, *count));
+  };
+  Register warp = thread.uniform(
+      thread.CreateUDiv(thread.id(), thread.i32(sched::ThreadsPerWarp)));
+  Register quartet = thread.CreateUDiv(warp, thread.i32(sched::WarpsPerGroup));
+  // Runs `body` on the threads that are left if `takes`, and ends them.
+  auto divert = [&](Register takes, function_ref<void()> body) {
+    BasicBlock *taken = thread.newBlock("role"),
+               *rest = thread.newBlock("rest");
+    thread.CreateCondBr(takes, taken, rest);
+    thread.SetInsertPoint(taken);
+    body();
+    thread.CreateRetVoid();
+    thread.SetInsertPoint(rest);
+  };
+
+  int64_t first = lone.empty() ? 0 : 1;
+  if (!lone.empty())
+    divert(thread.CreateIsNull(quartet), [&] {
+      setRegisters(lone.front(), "dec");
+      for (auto [number, role] : enumerate(lone)) {
+        sched::RoleOp own = role;
+        divert(thread.CreateICmpEQ(warp, thread.getInt32(number)), [&] {
+          Register elected = thread.CreateExtractValue(
+              thread.CreateIntrinsic(Intrinsic::nvvm_elect_sync,
+                                     thread.i32(-1)),
+              1);
+          thread.when(elected, [&] { emitRole(own); });
+        });
+      }
+    });
+  for (sched::RoleOp role : grouped) {
+    group = thread.CreateSub(quartet, thread.i32(first));
+    warpInGroup = thread.CreateAnd(warp, sched::WarpsPerGroup - 1);
+    first += role.getGroups();
+    divert(role == grouped.back()
+               ? thread.getTrue()
+               : thread.CreateICmpULT(quartet, thread.i32(first)),
+           [&] {
+             setRegisters(role, "inc");
+             emitRole(role);
+           });
+  }
+  thread.CreateRetVoid();
+}
+
+mlir::LogicalResult Codegen::run() {
+  describeTensorMaps();
+  declare();
+  initializeBarriers();
+  emitRoles();
+  return mlir::failure(hasFailed);
+}
+
+void Codegen::check(Register holds, mlir::Location loc, ErrorKind kind,
+                    StringRef format, ArrayRef<Register> shown) {
+  if (shown.size() > FaultRecord::MaxValues) {
+    emitError(loc) << "on a GPU, a message can show at most "
+                   << FaultRecord::MaxValues << " values";
+    hasFailed = true;
+    return;
+  }
+  FaultSite site{kind, format.str(), "", tile::placesOf<SourceLocation>(loc)};
+  for (Register value : shown)
+    site.values += value->getType()->isFloatTy()      ? 'f'
+                   : value->getType()->isIntegerTy(1) ? 'b'
+                                                      : 'i';
+  auto report = [&] {
+    Registers inputs{word(Extra::FaultRecord, thread.getInt64Ty()),
+                     word(Extra::KernelNumber, thread.getInt32Ty())};
+    std::string text =
+        formatv("{{ .reg .b32 old; .reg .pred p;\n\tatom.sys.global.cas.b32 "
+                "old, [$0], 0, 1;\n"
+                "\tsetp.eq.u32 p, old, 0;\n\t@p st.global.v2.b32 [$0+{0}], "
+                "{{$1, {1}};\n",
+                offsetof(FaultRecord, kernel), image.sites.size());
+    for (auto [number, value, letter] : enumerate(shown, site.values)) {
+      text += formatv("\t@p st.global.b64 [$0+{0}], ${1};\n",
+                      offsetof(FaultRecord, values) + number * WordBytes,
+                      inputs.size());
+      inputs.push_back(
+          letter == 'f' ? thread.CreateBitCast(
+                              thread.CreateFPExt(value, thread.getDoubleTy()),
+                              thread.getInt64Ty())
+                        : thread.CreateIntCast(value, thread.getInt64Ty(),
+                                               letter == 'i'));
+    }
+    text += formatv("\t@p st.release.sys.global.b32 [$0+{0}], 1; }",
+                    offsetof(FaultRecord, ready));
+    thread.effect(text, inputs);
+  };
+  thread.when(thread.CreateNot(holds), report, /*isRare=*/true);
+  image.sites.push_back(std::move(site));
+}
+
+void Codegen::emit(tile::AssertOp op) {
+  Registers shown;
+  for (Value value : op.getValues())
+    shown.push_back(isa<mlir::FloatType>(value.getType())
+                        ? thread.widen(scalar(value), value.getType())
+                        : scalar(value));
+  check(scalar(op.getCondition()), op.getLoc(),
+        op.getBounds() ? ErrorKind::Index : ErrorKind::Value, op.getFormat(),
+        shown);
+}

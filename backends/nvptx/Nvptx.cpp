@@ -1,0 +1,82 @@
+// Runs LLVM on the function that Codegen builds.
+
+#include "backends/nvptx/Nvptx.h"
+
+#include "backends/nvptx/Codegen.h"
+
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/Module.h"
+#include "llvm/IR/Verifier.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Pass.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/Transforms/Scalar.h"
+#include "llvm/Transforms/Utils.h"
+
+using namespace llvm;
+using namespace attile;
+
+// NOLINTBEGIN(readability-identifier-naming): LLVM's names.
+extern "C" void LLVMInitializeNVPTXTargetInfo();
+extern "C" void LLVMInitializeNVPTXTarget();
+extern "C" void LLVMInitializeNVPTXTargetMC();
+extern "C" void LLVMInitializeNVPTXAsmPrinter();
+// NOLINTEND(readability-identifier-naming)
+
+static std::unique_ptr<TargetMachine> createMachine(StringRef arch) {
+  static const Triple Nvptx("nvptx64-nvidia-cuda");
+  static const Target *const Registered = [] {
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+    std::string unused;
+    return TargetRegistry::lookupTarget(Nvptx, unused);
+  }();
+  // PTX 8.3, of CUDA 12.3, has every instruction that the back end emits.
+  return std::unique_ptr<TargetMachine>(Registered->createTargetMachine(
+      Nvptx, arch, "+ptx83", TargetOptions(), std::nullopt, std::nullopt,
+      CodeGenOptLevel::Less));
+}
+
+/// The code is already unrolled and specialised, and the assembler optimises it
+/// again, so LLVM has only to tidy. Its full pipeline would double a first
+/// call.
+static void tidy(Module &module) {
+  legacy::PassManager passes;
+  passes.add(createPromoteMemoryToRegisterPass());
+  passes.add(createInstSimplifyLegacyPass());
+  passes.add(createEarlyCSEPass());
+  passes.add(createDeadCodeEliminationPass());
+  passes.run(module);
+}
+
+mlir::FailureOr<KernelImage>
+nvptx::compile(tile::LaunchOp launch, StringRef arch, std::string *llvmIr) {
+  std::unique_ptr<TargetMachine> machine = createMachine(arch);
+  LLVMContext context;
+  context.setDiscardValueNames(!llvmIr);
+  Module module("attile", context);
+  module.setTargetTriple(machine->getTargetTriple());
+  module.setDataLayout(machine->createDataLayout());
+
+  KernelImage image;
+  if (failed(Codegen(launch, module, image).run()))
+    return mlir::failure();
+  std::string problems;
+  if (raw_string_ostream stream(problems);
+      std::getenv("ATTILE_VERIFY") && verifyModule(module, &stream))
+    return launch.emitError() << "the back end made invalid code: " << problems;
+  tidy(module);
+  if (llvmIr)
+    raw_string_ostream(*llvmIr) << module;
+
+  SmallString<0> ptx;
+  raw_svector_ostream stream(ptx);
+  legacy::PassManager passes;
+  machine->addPassesToEmitFile(passes, stream, nullptr,
+                               CodeGenFileType::AssemblyFile);
+  passes.run(module);
+  image.ptx = ptx.str();
+  return image;
+}

@@ -1,0 +1,211 @@
+// Reads and writes between shared memory and registers.
+//
+// A matrix is a row of panels, each 128 bytes wide. Within a panel, the 16-byte
+// chunks of row `r` are permuted by `chunk ^ r % 8`: the 128-byte swizzle of
+// the copy engine and the tensor cores.
+
+#include "backends/nvptx/Codegen.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace llvm;
+using namespace attile;
+using namespace attile::nvptx;
+using sched::PanelBytes;
+
+static constexpr int64_t SwizzleRows = sched::SwizzleBytes / PanelBytes,
+                         ChunkBytes = 16;
+
+SmallVector<int64_t, 8> nvptx::blockOf(const Frame &frame, int64_t band,
+                                       int64_t step) {
+  SmallVector<int64_t, 8> numbers;
+  for (int64_t column : {4 * step, 4 * step + 2})
+    for (int64_t row : {2 * band, 2 * band + 1})
+      numbers.append(
+          {frame.numberOf({row, column}), frame.numberOf({row, column + 1})});
+  return numbers;
+}
+
+Register Codegen::slotAt(Value ring, Value slot) {
+  sched::RingOp declared = sched::ringOf(ring);
+  Register offset = thread.CreateMul(
+      scalar(slot), thread.i32(sched::slotBytes(declared.getType())));
+  return thread.CreateAdd(thread.CreateAdd(sharedBase, offset),
+                          thread.i32(declared.getOffset().value_or(0)));
+}
+
+/// The offset in a slot, before swizzling, of byte `byte` of row `row`.
+static Register offsetOf(Thread &thread, sched::RingType ring, Register row,
+                         Register byte) {
+  Register panel = thread.CreateUDiv(byte, thread.i32(PanelBytes));
+  row = thread.CreateAdd(
+      row, thread.CreateMul(panel, thread.i32(ring.getShape().front())));
+  return thread.CreateAdd(thread.CreateMul(row, thread.i32(PanelBytes)),
+                          thread.CreateAnd(byte, PanelBytes - 1));
+}
+
+/// The address, before swizzling, of a matrix window's first element.
+Register Codegen::cornerOf(Value window) {
+  auto op = window.getDefiningOp<sched::WindowOp>();
+  sched::RingType ring = op.getRing().getType();
+  Register byte =
+      thread.CreateMul(scalar(op.getOffsets()[1]),
+                       thread.i32(sched::bytesOf(ring.getElementType())));
+  return thread.CreateAdd(
+      slotAt(op.getRing(), op.getSlot()),
+      offsetOf(thread, ring, scalar(op.getOffsets()[0]), byte));
+}
+
+/// Calls `act` with the address and the register numbers of each run of
+/// adjacent elements, or of each block that one matrix instruction moves.
+void Codegen::forEachRun(Value window, mlir::Type tile, SharedAccess act) {
+  auto op = window.getDefiningOp<sched::WindowOp>();
+  sched::RingType ring = op.getRing().getType();
+  Frame frame(tile);
+  int64_t bytes = sched::bytesOf(ring.getElementType());
+  StringRef axes =
+      cast<sched::LayoutAttr>(cast<mlir::RankedTensorType>(tile).getEncoding())
+          .getAxes();
+  bool isMatrix = axes == "rc" && bytes == 2;
+
+  // Where this thread starts. For a matrix instruction, a lane gives a row.
+  Registers own;
+  for (size_t axis : seq(frame.rank()))
+    own.push_back(thread.positionIn(frame.map(axis)));
+  if (isMatrix)
+    own = {thread.CreateOr(thread.CreateAnd(own[0], 0x30),
+                           thread.CreateAnd(thread.id(), 0xf)),
+           thread.CreateLShr(thread.CreateAnd(thread.id(), 0x10), 1)};
+  for (auto [position, offset] : zip_equal(own, op.getOffsets()))
+    position = thread.CreateAdd(position, scalar(offset));
+  Register slot = slotAt(op.getRing(), op.getSlot());
+  Register ownByte = thread.CreateMul(own.back(), thread.i32(bytes));
+
+  // Whole swizzles and whole panels further on are a constant away.
+  auto addressOf = [&](int64_t number) {
+    Frame::Index index = frame.indexOf(number);
+    int64_t byte =
+        frame.map(index.size() - 1).registerPart(index.back()) * bytes;
+    if (frame.rank() == 1)
+      return thread.CreateAdd(thread.CreateAdd(slot, ownByte),
+                              thread.i32(byte));
+    int64_t rows = frame.map(0).registerPart(index.front());
+    Register row =
+        thread.CreateAdd(own.front(), thread.i32(rows % SwizzleRows));
+    Register near = thread.CreateXor(
+        thread.CreateAdd(ownByte, thread.i32(byte % PanelBytes)),
+        thread.CreateMul(thread.CreateAnd(row, SwizzleRows - 1),
+                         thread.i32(ChunkBytes)));
+    int64_t far =
+        rows - rows % SwizzleRows + byte / PanelBytes * ring.getShape().front();
+    return thread.CreateAdd(
+        thread.CreateAdd(slot, offsetOf(thread, ring, row, near)),
+        thread.i32(far * PanelBytes));
+  };
+  if (isMatrix) {
+    for (int64_t band : seq(frame.count(0) / 2)) {
+      for (int64_t step : seq(frame.count(1) / 4)) {
+        SmallVector<int64_t, 8> block = blockOf(frame, band, step);
+        act(addressOf(block.front()), block, true);
+      }
+    }
+    return;
+  }
+  int64_t length =
+      std::min(frame.map(frame.rank() - 1).run(), ChunkBytes / bytes);
+  for (int64_t number = 0; number < frame.size(); number += length)
+    act(addressOf(number), to_vector(seq(number, number + length)), false);
+}
+
+static Registers read(Thread &thread, Register address, Register valid,
+                      mlir::Type element, int64_t count, bool isMatrix) {
+  Type *type = thread.typeOf(element);
+  Registers zeros =
+      thread.toWords(Registers(count, Constant::getNullValue(type)));
+  size_t words = zeros.size();
+  auto [suffix, operand] = accessOf(count * sched::bytesOf(element), words, 0);
+  Thread::Assembly assembly{
+      formatv("{0} {1}, [${2}];",
+              isMatrix ? "ldmatrix.sync.aligned.m8n8.x4.shared.b16"
+                       : "ld.shared." + suffix,
+              operand, words),
+      SmallVector<Type *>(words, zeros.front()->getType()),
+      {address}};
+  if (valid) {
+    assembly.text = formatv("@${0} {1}", words + 1, assembly.text);
+    assembly.inputs = zeros;
+    assembly.inputs.append({address, valid});
+    assembly.tied = words;
+  }
+  return thread.fromWords(thread.effect(assembly), type, count);
+}
+
+static void write(Thread &thread, Register address, Register valid,
+                  mlir::Type element, ArrayRef<Register> elements,
+                  bool isMatrix) {
+  Registers inputs{valid, address};
+  inputs.append(thread.toWords(elements));
+  auto [suffix, operand] = accessOf(
+      std::ssize(elements) * sched::bytesOf(element), inputs.size() - 2, 2);
+  thread.effect(formatv("{0} [$1], {1};",
+                        isMatrix ? "stmatrix.sync.aligned.m8n8.x4.shared.b16"
+                                 : "@$0 st.shared." + suffix,
+                        operand),
+                inputs);
+}
+
+void Codegen::emit(sched::ReadOp op) {
+  Registers tile(Frame(op.getType()).size());
+  forEachRun(op.getWindow(), op.getType(),
+             [&](Register address, ArrayRef<int64_t> numbers, bool isMatrix) {
+               Registers run =
+                   read(thread, address, nullptr, op.getType().getElementType(),
+                        std::ssize(numbers), isMatrix);
+               for (auto [number, element] : zip_equal(numbers, run))
+                 tile[number] = element;
+             });
+  define(op, tile);
+}
+
+void Codegen::emit(sched::WriteOp op) {
+  const Registers &tile = registers(op.getValue());
+  forEachRun(op.getWindow(), op.getValue().getType(),
+             [&](Register address, ArrayRef<int64_t> numbers, bool isMatrix) {
+               write(thread, address, thread.getTrue(),
+                     op.getValue().getType().getElementType(),
+                     map_to_vector(
+                         numbers, [&](int64_t number) { return tile[number]; }),
+                     isMatrix);
+             });
+}
+
+static Register elementAt(Thread &thread, Register slot, Register offset,
+                          mlir::Type element) {
+  return thread.CreateAdd(
+      slot, thread.CreateMul(offset, thread.i32(sched::bytesOf(element))));
+}
+
+void Codegen::emit(sched::GatherOp op) {
+  mlir::Type element = getElementTypeOrSelf(op.getType());
+  Register slot = slotAt(op.getRing(), op.getSlot());
+  Registers gathered;
+  for (Register offset : registers(op.getOffsets()))
+    gathered.append(read(thread, elementAt(thread, slot, offset, element),
+                         thread.CreateIsNotNeg(offset), element, 1, false));
+  if (group && element == op.getType())
+    gathered.front() = thread.uniform(gathered.front());
+  define(op, gathered);
+}
+
+void Codegen::emit(sched::ScatterOp op) {
+  mlir::Type element = getElementTypeOrSelf(op.getValue());
+  Register slot = slotAt(op.getRing(), op.getSlot());
+  Register owns =
+      group ? thread.isFirstWith(Frame(op.getValue().getType()).threadMask())
+            : thread.getTrue();
+  for (auto [value, offset] :
+       zip_equal(registers(op.getValue()), registers(op.getOffsets())))
+    write(thread, elementAt(thread, slot, offset, element),
+          thread.CreateAnd(thread.CreateIsNotNeg(offset), owns), element, value,
+          false);
+}

@@ -1,0 +1,204 @@
+// The softmax step, against a stale shift.
+//
+// In the steady state no maximum is taken: a weight costs a multiply-add, an
+// `ex2`, an add and half a conversion. The sums, which are needed anyway, show
+// when a weight may have passed the limit. The scores are still in their
+// registers then, so the warp applies the rule to each row and does the step
+// again. A row whose shift stays gets the same bits either way.
+
+#include "backends/nvptx/Codegen.h"
+
+#include "llvm/IR/IntrinsicsNVPTX.h"
+
+#include <numbers>
+
+using namespace llvm;
+using namespace attile;
+using namespace attile::nvptx;
+
+namespace {
+
+/// Past this, rounding `shift * log2(e)` costs more than a score's own rounding
+/// is worth, and further on the product overflows. Such a row subtracts first.
+constexpr double OrdinaryShift = 0x1p15;
+
+struct Step {
+  Thread &thread;
+  Registers scores, shift, sum, acc;
+  Register scale;
+  mlir::Type weightType;
+  unsigned alongRow;
+  int limit;
+
+  struct Result {
+    /// In pairs, if they have 16 bits.
+    Registers weights;
+    /// Each row's sum of this thread's weights.
+    Registers totals;
+    Registers shift, sum, acc;
+
+    Registers flatten() const {
+      return to_vector<4>(
+          concat<const Register>(weights, totals, shift, sum, acc));
+    }
+    void unflatten(ArrayRef<Register> flat) {
+      for (auto [field, value] :
+           zip_equal(concat<Register>(weights, totals, shift, sum, acc), flat))
+        field = value;
+    }
+  };
+
+  size_t rows() const { return shift.size(); }
+  ArrayRef<Register> row(size_t number) const {
+    size_t columns = scores.size() / rows();
+    return ArrayRef(scores).slice(number * columns, columns);
+  }
+  Register log2e() const { return thread.f32(std::numbers::log2e); }
+  Register minusInfinity() const { return thread.f32(-INFINITY); }
+  Register isOrdinary(Register value) const {
+    return thread.CreateFCmpOLE(
+        thread.CreateUnaryIntrinsic(Intrinsic::fabs, value),
+        thread.f32(OrdinaryShift));
+  }
+  Register offsetOf(Register value) const {
+    return thread.CreateFMul(value, thread.f32(-std::numbers::log2e));
+  }
+
+  Result exponentiate(function_ref<Register(size_t, Register)> exponent) const;
+  Result hastily() const;
+  Result carefully(bool isFirst) const;
+  Result run() const;
+};
+
+} // namespace
+
+Step::Result
+Step::exponentiate(function_ref<Register(size_t, Register)> exponent) const {
+  Result result{Registers(scores.size()), Registers(rows(), nullptr), shift,
+                sum, acc};
+  size_t columns = row(0).size();
+  // Rows take turns, so that no addition waits for the one before.
+  for (size_t column = 0; column < columns; column += 2) {
+    for (size_t number : seq(rows())) {
+      Registers pair;
+      for (Register score : row(number).slice(column, 2)) {
+        pair.push_back(thread.exp2(exponent(number, score)));
+        Register &total = result.totals[number];
+        total = total ? thread.CreateFAdd(total, pair.back()) : pair.back();
+      }
+      copy(thread.narrow(pair, weightType),
+           &result.weights[number * columns + column]);
+    }
+  }
+  result.weights = thread.pack(result.weights);
+  return result;
+}
+
+/// Leaves the shifts alone. A row that this cannot serve gets a total that is
+/// too large: one with a huge shift, or one that sees its first key.
+Step::Result Step::hastily() const {
+  Register factor = thread.CreateFMul(scale, log2e());
+  // Any finite score times this is small, and a hidden one stays -inf.
+  Register tiny = thread.CreateCopySign(thread.f32(0x1p-126), factor);
+  Registers factors, offsets;
+  for (Register value : shift) {
+    Register isUnset = thread.CreateFCmpOEQ(value, minusInfinity());
+    factors.push_back(thread.CreateSelect(isUnset, tiny, factor));
+    offsets.push_back(thread.CreateSelect(
+        isOrdinary(value), offsetOf(value),
+        thread.CreateSelect(isUnset, thread.f32(256), thread.f32(INFINITY))));
+  }
+  return exponentiate([&](size_t number, Register score) {
+    return thread.fma(score, factors[number], offsets[number]);
+  });
+}
+
+Step::Result Step::carefully(bool isFirst) const {
+  auto larger = [&](Register a, Register b) {
+    return thread.CreateMaxNum(a, b);
+  };
+  Registers moved, bases, fades;
+  for (size_t number : seq(rows())) {
+    Registers tops = map_to_vector<4>(row(number), [&](Register score) {
+      return thread.CreateFMul(score, scale);
+    });
+    for (size_t next = 0; next + 1 < tops.size(); next += 2)
+      tops.push_back(larger(tops[next], tops[next + 1]));
+    Register top = thread.combineLanes(tops.back(), alongRow, larger);
+    Register rise = thread.CreateFSub(top, shift[number]);
+    Register moves =
+        thread.CreateFCmpOGT(rise, thread.f32(limit * std::numbers::ln2));
+    moved.push_back(thread.CreateSelect(moves, top, shift[number]));
+    bases.push_back(
+        thread.CreateSelect(thread.CreateFCmpOEQ(moved.back(), minusInfinity()),
+                            thread.f32(0), moved.back()));
+    fades.push_back(
+        thread.CreateSelect(moves, thread.exp2(offsetOf(rise)), thread.f32(1)));
+  }
+
+  // The exponent is (score * before - base) * after + offset. An ordinary row
+  // must match `hastily`, unless this is a first step, which is never hasty.
+  struct Terms {
+    Register before, base, after, offset;
+  };
+  SmallVector<Terms> terms;
+  for (Register base : bases) {
+    Register ordinary = isFirst ? thread.getFalse() : isOrdinary(base);
+    auto choose = [&](Register usual, Register exact) {
+      return isFirst ? exact : thread.CreateSelect(ordinary, usual, exact);
+    };
+    terms.push_back({choose(thread.f32(1), scale), choose(thread.f32(0), base),
+                     choose(thread.CreateFMul(scale, log2e()), log2e()),
+                     choose(offsetOf(base), thread.f32(0))});
+  }
+  Result result = exponentiate([&](size_t number, Register score) {
+    auto [before, base, after, offset] = terms[number];
+    return thread.fma(thread.CreateFSub(thread.CreateFMul(score, before), base),
+                      after, offset);
+  });
+  result.shift = moved;
+  for (Registers *faded : {&result.sum, &result.acc})
+    for (auto [number, value] : enumerate(*faded))
+      if (value != thread.f32(0))
+        value =
+            thread.CreateFMul(value, fades[number * rows() / faded->size()]);
+  return result;
+}
+
+Step::Result Step::run() const {
+  if (all_equal(shift) && shift.front() == minusInfinity())
+    return carefully(/*isFirst=*/true);
+  Result result = hastily();
+  Register all = result.totals.front();
+  for (Register total : drop_begin(result.totals))
+    all = thread.CreateFAdd(all, total);
+  // Half the limit leaves room for rounding. A NaN is suspect too.
+  Register isSuspect =
+      thread.CreateFCmpUGT(all, thread.f32(std::ldexp(1.0, limit - 1)));
+  result.unflatten(thread.branch(
+      thread.CreateIntrinsic(Intrinsic::nvvm_vote_any_sync,
+                             {thread.i32(-1), isSuspect}),
+      [&] { return carefully(/*isFirst=*/false).flatten(); },
+      [&] { return result.flatten(); }, /*isRare=*/true));
+  return result;
+}
+
+void Codegen::emit(tile::SoftmaxStepOp op) {
+  Step step{thread,
+            registers(op.getScores()),
+            registers(op.getShift()),
+            registers(op.getSum()),
+            op.getAcc() ? registers(op.getAcc()) : Registers(),
+            op.getScale() ? scalar(op.getScale()) : thread.f32(1),
+            op.getWeights().getType().getElementType(),
+            Frame(op.getScores().getType()).map(1).threadMask(),
+            static_cast<int>(op.getLimit())};
+  Step::Result result = step.run();
+  for (auto [sum, total] : zip_equal(result.sum, result.totals))
+    sum = thread.CreateFAdd(sum, total);
+  define(op.getWeights(), thread.unpack(result.weights));
+  define(op.getNewShift(), result.shift);
+  define(op.getNewSum(), result.sum);
+  if (op.getNewAcc())
+    define(op.getNewAcc(), result.acc);
+}

@@ -1,0 +1,209 @@
+// Copies by the tensor memory accelerator, one box for each panel.
+//
+// The engine clips a box only at its map's extents. If the host knows where a
+// range stops, the map ends there. Otherwise the range takes two dimensions
+// with one stride: a window of as many rows as the box, and a slide that moves
+// it. For `valid` rows from `start`, the box begins at row `rows - valid` of
+// the window, which slides by `start + valid`. The map starts `rows` before the
+// tensor, so that is row `start`, and the rows after the valid ones are
+// clipped.
+
+#include "backends/nvptx/Codegen.h"
+#include "dialect/Views.h"
+
+#include "mlir/IR/Matchers.h"
+#include "llvm/IR/IntrinsicsNVPTX.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace llvm;
+using namespace attile;
+using namespace attile::nvptx;
+using sched::PanelBytes;
+using Extent = MapDimension::Extent;
+
+static constexpr int64_t LongestBox = 256, RowsPerWarp = 16;
+/// A coordinate at which any box is wholly outside its map.
+static constexpr int64_t Nowhere = -(1 << 20);
+
+/// The longest box that divides `size` and is a multiple of `unit`.
+static int boxOf(int64_t size, int64_t unit) {
+  int64_t box = std::min(size, LongestBox);
+  while (size % box != 0 || box % unit != 0)
+    --box;
+  return static_cast<int>(box);
+}
+
+static MapDimension endingAt(int axis, mlir::Value stop, int box) {
+  if (APInt constant; matchPattern(stop, mlir::m_ConstantInt(&constant)))
+    return {axis, Extent::Fixed, constant.getSExtValue(), box};
+  return {axis, Extent::Operand, cast<mlir::BlockArgument>(stop).getArgNumber(),
+          box};
+}
+
+static TensorMapSpec describe(tile::AccessOpInterface copy) {
+  tile::ViewType view = copy.getView().getType();
+  ArrayRef<int64_t> box = copy.getBox();
+  ArrayRef<int32_t> axes = copy.getAxes();
+  auto panel =
+      static_cast<int>(PanelBytes / sched::bytesOf(view.getElementType()));
+  TensorMapSpec map{
+      static_cast<int>(tile::rootOf(copy.getView()).getArgNumber()),
+      {},
+      /*swizzled=*/box.size() == 2};
+  map.dimensions.push_back(
+      endingAt(axes.back(), copy.getStops().back(),
+               map.swizzled ? panel : boxOf(box.back(), panel)));
+  if (map.swizzled) {
+    int rows = isa<sched::CopyOutOp>(*copy)
+                   ? RowsPerWarp
+                   : boxOf(box.front(), sched::SwizzleBytes / PanelBytes);
+    if (mlir::Value stop = copy.getStops().front();
+        tile::isKnownAtLaunch(stop)) {
+      map.dimensions.push_back(endingAt(axes.front(), stop, rows));
+    } else {
+      map.dimensions.push_back({axes.front(), Extent::Window, rows, rows});
+      map.dimensions.push_back({axes.front(), Extent::Slide, 0, 1});
+    }
+  }
+  for (int axis : reverse(seq<int>(view.getRank())))
+    if (!is_contained(axes, axis))
+      map.dimensions.push_back({axis, Extent::Tensor, 0, 1});
+  return map;
+}
+
+static bool areSame(const TensorMapSpec &a, const TensorMapSpec &b) {
+  return a.operand == b.operand && a.swizzled == b.swizzled &&
+         llvm::equal(a.dimensions, b.dimensions,
+               [](const MapDimension &x, const MapDimension &y) {
+                 return std::tie(x.axis, x.extent, x.limit, x.box) ==
+                        std::tie(y.axis, y.extent, y.limit, y.box);
+               });
+}
+
+void Codegen::describeTensorMaps() {
+  launch.walk([&](tile::AccessOpInterface copy) {
+    if (!isa<sched::CopyInOp, sched::CopyOutOp>(*copy))
+      return;
+    TensorMapSpec map = describe(copy);
+    auto known = find_if(image.maps, [&](const TensorMapSpec &old) {
+      return areSame(old, map);
+    });
+    mapNumbers[copy] = known - image.maps.begin();
+    if (known == image.maps.end())
+      image.maps.push_back(map);
+  });
+}
+
+/// Calls `act` for each box of `rows` rows of a copy, from `firstRow` on, which
+/// lie at `shared`. It gets the box's address, and an operand for the tensor,
+/// whose inputs are numbered from 2. `isValid` is false if no position is.
+void Codegen::forEachBox(tile::AccessOpInterface copy, sched::RingType ring,
+                         Register shared, Register firstRow, int64_t rows,
+                         BoxCopy act) {
+  const TensorMapSpec &map = image.maps[mapNumbers.at(copy)];
+  int64_t bytes = sched::bytesOf(ring.getElementType());
+  int64_t panelRows = map.swizzled ? ring.getShape().front() : 1;
+  int64_t boxRows = map.swizzled ? map.dimensions[1].box : 1;
+  std::string operand =
+      formatv("[$2, {0}]", operandList(3, map.dimensions.size()));
+
+  for (int64_t row = 0; row < rows; row += boxRows) {
+    for (int64_t column = 0; column < copy.getBox().back();
+         column += map.dimensions[0].box) {
+      Registers inputs{tensorMapAt(mapNumbers.at(copy))};
+      Register isValid = thread.getTrue(), slide = nullptr;
+      for (auto [number, dimension] : enumerate(map.dimensions)) {
+        Register start = scalar(copy.getIndices()[dimension.axis]);
+        if (dimension.extent == Extent::Slide) {
+          inputs.push_back(slide);
+          continue;
+        }
+        if (dimension.extent == Extent::Tensor) {
+          isValid = thread.CreateAnd(thread.CreateIsNotNeg(start), isValid);
+          inputs.push_back(start);
+          continue;
+        }
+        start = thread.CreateAdd(
+            start, number == 0 ? thread.i32(column)
+                               : thread.CreateAdd(firstRow, thread.i32(row)));
+        Register stop = scalar(number == 0 ? copy.getStops().back()
+                                           : copy.getStops().front());
+        if (dimension.extent == Extent::Window)
+          stop =
+              thread.min(stop, viewOf(copy.getView()).extents[dimension.axis]);
+        Register starts =
+            thread.CreateICmpULT(start, thread.max(stop, thread.i32(0)));
+        isValid = thread.CreateAnd(starts, isValid);
+        if (dimension.extent != Extent::Window) {
+          // A map that would be empty has one position, which must not be read.
+          inputs.push_back(
+              thread.CreateSelect(thread.CreateICmpSGT(stop, thread.i32(0)),
+                                  start, thread.i32(Nowhere)));
+          continue;
+        }
+        Register valid = thread.CreateSelect(
+            starts,
+            thread.min(thread.CreateSub(stop, start), thread.i32(boxRows)),
+            thread.i32(0));
+        inputs.push_back(thread.CreateSub(thread.i32(boxRows), valid));
+        slide = thread.CreateAdd(start, valid);
+      }
+      int64_t offset = row * PanelBytes + column * bytes * panelRows;
+      act(thread.CreateAdd(shared, thread.i32(offset)), operand, inputs,
+          isValid);
+    }
+  }
+}
+
+void Codegen::emit(sched::CopyInOp op) {
+  sched::RingType ring = op.getRing().getType();
+  Register full =
+      barrierAt(op.getRing(), sched::Barrier::Full, scalar(op.getSlot()));
+  thread.effect(
+      formatv("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {0};",
+              sched::slotBytes(ring)),
+      full);
+  forEachBox(
+      op, ring, slotAt(op.getRing(), op.getSlot()), thread.i32(0),
+      ring.getShape().size() == 2 ? ring.getShape().front() : 1,
+      [&](Register shared, StringRef operand, Registers inputs, Register) {
+        std::string text =
+            formatv("cp.async.bulk.tensor.{0}d.shared::cluster.global."
+                    "mbarrier::complete_tx::bytes [$0], {1}, [$1];",
+                    inputs.size() - 1, operand);
+        inputs.insert(inputs.begin(), {shared, full});
+        thread.effect(text, inputs);
+      });
+}
+
+/// Each warp copies its own rows. A store may not start before its tensor, so a
+/// box with nothing valid is not issued.
+void Codegen::emit(sched::CopyOutOp op) {
+  auto window = op.getWindow().getDefiningOp<sched::WindowOp>();
+  Register firstRow = thread.CreateMul(warpInGroup, thread.i32(RowsPerWarp));
+  Register corner =
+      thread.CreateAdd(cornerOf(op.getWindow()),
+                       thread.CreateMul(firstRow, thread.i32(PanelBytes)));
+  thread.effect("bar.warp.sync -1;");
+  Register elected = thread.CreateExtractValue(
+      thread.CreateIntrinsic(Intrinsic::nvvm_elect_sync, thread.i32(-1)), 1);
+  thread.when(elected, [&] {
+    forEachBox(op, window.getRing().getType(), corner, firstRow, RowsPerWarp,
+               [&](Register shared, StringRef operand, Registers inputs,
+                   Register isValid) {
+                 std::string text =
+                     formatv("@$1 "
+                             "cp.{0}async.bulk.tensor.{1}d.global.shared::cta.{"
+                             "2}bulk_group {3}, [$0];",
+                             op.getAdd() ? "reduce." : "", inputs.size() - 1,
+                             op.getAdd() ? "add." : "", operand);
+                 inputs.insert(inputs.begin(), {shared, isValid});
+                 thread.effect(text, inputs);
+               });
+    thread.effect("cp.async.bulk.commit_group;");
+  });
+}
+
+void Codegen::emit(sched::CopyWaitOp) {
+  thread.effect("cp.async.bulk.wait_group.read 0;\n\tbar.warp.sync -1;");
+}

@@ -1,0 +1,118 @@
+// The Partitioner's operations that move elements between threads. Each writes
+// its tiles to one scratch buffer in row-major order, and reads back what it
+// needs; they differ only in the offsets that they read.
+
+#include "lowering/Partitioner.h"
+
+using namespace mlir;
+using namespace attile;
+using namespace attile::lowering;
+using tile::shapeOf;
+
+Value Partitioner::rowMajor(Emitter &emit, ValueRange positions, Shape shape) {
+  Value offset = positions.front();
+  for (auto [position, size] :
+       llvm::drop_begin(llvm::zip_equal(positions, shape)))
+    offset = emit.add(emit.mul(offset, size), position);
+  return offset;
+}
+
+/// The address of each element of a share, and -1 for its padding.
+Value Partitioner::offsetsOf(Emitter &emit, Shape shape, const Layout &layout,
+                             Addressing address) {
+  Emitter::Values positions;
+  for (unsigned axis : llvm::seq<unsigned>(shape.size()))
+    positions.push_back(position(emit, shape, layout, axis));
+  Value offsets = address(positions);
+  return shape.empty()
+             ? offsets
+             : emit.select(insideTile(emit, shape, layout), offsets, -1);
+}
+
+/// Joins `parts` along `axis` in the scratch buffer, just before `at`. Then
+/// each element of `result` is read from the offset that `source` gives.
+Value Partitioner::exchange(Operation *at, ValueRange parts, unsigned axis,
+                            Type result, const Layout &layout,
+                            Addressing source) {
+  SmallVector<int64_t> joined(shapeOf(parts.front().getType()));
+  joined[axis] = 0;
+  Emitter::Values written;
+  for (Value part : parts) {
+    written.push_back(share(part, layouts.naturalOrUsual(part)));
+    joined[axis] += shapeOf(part.getType())[axis];
+  }
+
+  Emitter emit(at);
+  int64_t bytes = ShapedType::getNumElements(joined) *
+                  sched::bytesOf(getElementTypeOrSelf(result));
+  int64_t warps = team.groups * sched::WarpsPerGroup;
+  if (!scratch)
+    scratch = declareRing(grid, at->getLoc(), "exchange", bytes,
+                          emit.getI8Type(), warps, warps);
+  if (bytes > scratch.getType().getShape().front())
+    scratch->setLoc(at->getLoc());
+  grow(scratch, bytes);
+
+  Slot slot = Slot::advance(emit, scratch);
+  slot.waitFree(emit);
+  int64_t start = 0;
+  for (auto [part, value] : llvm::zip_equal(parts, written)) {
+    Layout its = layouts.naturalOrUsual(part);
+    Shape shape = shapeOf(part.getType());
+    Value offsets = offsetsOf(emit, shape, its, [&](Emitter::Values positions) {
+      positions[axis] = emit.add(positions[axis], start);
+      return rowMajor(emit, positions, joined);
+    });
+    Value elements = value;
+    once(emit, its, [&] {
+      sched::ScatterOp::create(emit, elements, scratch, slot.index, offsets);
+    });
+    start += shape[axis];
+  }
+  slot.publish(emit);
+  slot.waitFull(emit);
+  auto tile = dyn_cast<RankedTensorType>(result);
+  Value offsets = offsetsOf(emit, shapeOf(result), layout, source);
+  Value read =
+      sched::GatherOp::create(emit, tile ? team.shareOf(tile, layout) : result,
+                              scratch, slot.index, offsets);
+  slot.release(emit);
+  return read;
+}
+
+/// The share of `whole` in a layout that it is not made in.
+Value Partitioner::convert(Value whole, const Layout &layout) {
+  Operation *op = whole.getDefiningOp();
+  Emitter emit(op);
+  Layout natural = layouts.natural(whole);
+  if (layout != totalOf(layout) || layout == totalOf(natural)) {
+    Value source =
+        share(whole, layout != totalOf(layout) ? totalOf(layout) : natural);
+    return sched::RelayoutOp::create(emit, typeOf(whole, layout), source);
+  }
+  return exchange(op, whole, 0, whole.getType(), layout,
+                  [&](const Emitter::Values &positions) {
+                    return rowMajor(emit, positions, shapeOf(whole.getType()));
+                  });
+}
+
+Value Partitioner::makeExtract(tile::ExtractOp op, const Layout &layout) {
+  Emitter emit(op);
+  return exchange(
+      op, op.getSource(), 0, op.getType(), layout,
+      [&](Emitter::Values positions) {
+        positions.resize(op.getOffsets().size(), emit.i32(0));
+        for (auto [position, offset, step] :
+             llvm::zip_equal(positions, op.getOffsets(), op.getSteps()))
+          position = emit.add(emit.mul(position, step), offset);
+        return rowMajor(emit, positions, op.getSource().getType().getShape());
+      });
+}
+
+Value Partitioner::makeConcat(tile::ConcatOp op, const Layout &layout) {
+  Emitter emit(op);
+  return exchange(op, op.getParts(), op.getAxis(), op.getType(), layout,
+                  [&](const Emitter::Values &positions) {
+                    return rowMajor(emit, positions, op.getType().getShape());
+                  });
+}

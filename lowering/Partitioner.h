@@ -1,0 +1,102 @@
+// Rewrites a grid's body on whole tiles as the code of one group.
+//
+// It works on demand. Stores and control flow ask for a tile in some layout,
+// and `share` makes it: from the tile's own operation if it has no natural
+// layout, so that indices and loads never need converting, and otherwise
+// through shared memory. New code stands just before the operation that it
+// replaces.
+//
+// Shares are padded to their layout's unit. Padding holds anything, so whatever
+// would let it out masks it: stores, reductions, and the inner axis of a dot.
+
+#ifndef ATTILE_LOWERING_PARTITIONER_H
+#define ATTILE_LOWERING_PARTITIONER_H
+
+#include "lowering/Rings.h"
+#include "lowering/Routes.h"
+
+#include "llvm/ADT/MapVector.h"
+
+#include <map>
+
+namespace attile::lowering {
+
+/// The attribute of a partitioned grid that says how many groups run its body.
+constexpr llvm::StringLiteral GroupsAttribute = "sched.groups";
+
+class Partitioner {
+public:
+  Partitioner(tile::GridOp grid, int64_t sharedBytes);
+  void run();
+
+private:
+  using Value = mlir::Value;
+  using Shape = llvm::ArrayRef<int64_t>;
+  /// A tile of offsets for the positions along each axis.
+  using Addressing = llvm::function_ref<Value(Emitter::Values positions)>;
+
+  /// A tile that lies in a ring from its definition to its last use.
+  struct Buffered {
+    Slot slot;
+    llvm::SmallVector<mlir::Operation *> uses;
+  };
+
+  // SchedPartition.cpp: the walk.
+  void retype(Value carried);
+  void partitionRoot(mlir::Operation *op);
+  void passOn(mlir::MutableOperandRange operands, mlir::ValueRange carriers);
+
+  // PartitionTiles.cpp: operations in registers.
+  Value share(Value whole, const Layout &layout);
+  Value make(mlir::Operation *op, const Layout &layout);
+  Value makeReshape(tile::ReshapeOp op, const Layout &layout);
+  Value makeReduce(tile::ReduceOp op);
+  void makeSoftmaxStep(tile::SoftmaxStepOp op);
+  mlir::RankedTensorType typeOf(Value whole, const Layout &layout) const;
+  Value corner(Emitter &emit, char letter, int64_t size);
+  Value position(Emitter &emit, Shape shape, const Layout &layout,
+                 unsigned axis);
+  Value insideTile(Emitter &emit, Shape shape, const Layout &layout,
+                   llvm::ArrayRef<unsigned> axes);
+  Value insideTile(Emitter &emit, Shape shape, const Layout &layout);
+  void once(Emitter &emit, const Layout &layout,
+            llvm::function_ref<void()> act);
+
+  // PartitionExchange.cpp: elements that change threads.
+  Value convert(Value whole, const Layout &layout);
+  Value makeExtract(tile::ExtractOp op, const Layout &layout);
+  Value makeConcat(tile::ConcatOp op, const Layout &layout);
+  Value exchange(mlir::Operation *at, mlir::ValueRange parts, unsigned axis,
+                 mlir::Type result, const Layout &layout, Addressing source);
+  Value offsetsOf(Emitter &emit, Shape shape, const Layout &layout,
+                  Addressing address);
+  static Value rowMajor(Emitter &emit, mlir::ValueRange positions, Shape shape);
+
+  // PartitionMemory.cpp: loads, stores, and the operands of dots.
+  Value makeLoad(tile::LoadOp op, const Layout &layout);
+  Value makeGather(tile::GatherOp op, const Layout &layout);
+  void makeStore(tile::StoreOp op);
+  void makeCopyOut(tile::StoreOp op, const Layout &layout);
+  void makeScatter(tile::ScatterOp op);
+  Value makeDot(tile::DotOp op);
+  Buffered &buffer(Value whole);
+  Value window(Emitter &emit, Slot slot, Shape shape, const Layout &layout,
+               bool transposed = false);
+  void narrowToShare(Emitter &emit, tile::AccessOpInterface access, Shape shape,
+                     const Layout &layout);
+  void guardBuffers();
+
+  tile::GridOp grid;
+  Team team;
+  Layouts layouts;
+  Routes routes;
+  Value group;
+  sched::RingOp scratch;
+  llvm::DenseMap<mlir::Type, sched::RingOp> staging;
+  llvm::DenseMap<Value, std::map<Layout, Value>> shares;
+  llvm::MapVector<Value, std::unique_ptr<Buffered>> buffers;
+};
+
+} // namespace attile::lowering
+
+#endif // ATTILE_LOWERING_PARTITIONER_H

@@ -1,0 +1,61 @@
+#include "lowering/Rings.h"
+
+using namespace mlir;
+using namespace attile;
+using namespace attile::lowering;
+using sched::Barrier;
+
+sched::RingOp lowering::declareRing(Operation *before, Location loc,
+                                    StringRef name, ArrayRef<int64_t> shape,
+                                    Type element, int64_t writers,
+                                    int64_t readers) {
+  OpBuilder builder(before);
+  auto ring = sched::RingOp::create(
+      builder, loc, sched::RingType::get(loc.getContext(), shape, element),
+      name, /*slots=*/1, writers, readers, /*offset=*/nullptr);
+  grow(ring, shape);
+  return ring;
+}
+
+void lowering::grow(sched::RingOp ring, ArrayRef<int64_t> shape) {
+  sched::RingType type = ring.getType();
+  SmallVector<int64_t> grown;
+  for (auto [has, needs] : llvm::zip_equal(type.getShape(), shape))
+    grown.push_back(std::max(has, needs));
+  auto roundUp = [](int64_t &size, int64_t unit) {
+    size = llvm::divideCeilSigned(size, unit) * unit;
+  };
+  roundUp(grown.back(),
+          sched::PanelBytes / sched::bytesOf(type.getElementType()));
+  if (grown.size() == 2)
+    roundUp(grown.front(), sched::SwizzleBytes / sched::PanelBytes);
+  ring.getResult().setType(
+      sched::RingType::get(type.getContext(), grown, type.getElementType()));
+}
+
+Slot Slot::advance(Emitter &emit, sched::RingOp ring) {
+  auto op = sched::AdvanceOp::create(emit, emit.getI32Type(), emit.getI32Type(),
+                                     ring);
+  return {ring, op.getSlot(), op.getPhase()};
+}
+
+void Slot::waitFree(Emitter &emit) const {
+  // The readers freed it in the phase before; on the first lap this passes.
+  Slot{ring, index, emit.differ(phase, 1)}.waitRead(emit);
+}
+
+void Slot::waitFull(Emitter &emit) const {
+  sched::WaitOp::create(emit, Barrier::Full, sched::RingOp(ring), index, phase);
+}
+
+void Slot::waitRead(Emitter &emit) const {
+  sched::WaitOp::create(emit, Barrier::Free, sched::RingOp(ring), index, phase);
+}
+
+void Slot::publish(Emitter &emit) const {
+  sched::ArriveOp::create(emit, Barrier::Full, sched::RingOp(ring), index);
+}
+
+void Slot::release(Emitter &emit) const {
+  sched::ArriveOp::create(emit, Barrier::Free, sched::RingOp(ring), index);
+}

@@ -1,0 +1,41 @@
+// The protocol of a ring, for the passes that make one:
+//
+//   writer:  advance, wait free, write, arrive full
+//   reader:  advance, wait full, read, arrive free
+//
+// A group that does both advances once.
+
+#ifndef ATTILE_LOWERING_RINGS_H
+#define ATTILE_LOWERING_RINGS_H
+
+#include "dialect/Layout.h"
+#include "lowering/Emitter.h"
+
+namespace attile::lowering {
+
+/// Declares a ring of one slot before `before`. Allocation may deepen it.
+sched::RingOp declareRing(mlir::Operation *before, mlir::Location loc,
+                          llvm::StringRef name, llvm::ArrayRef<int64_t> shape,
+                          mlir::Type element, int64_t writers, int64_t readers);
+
+/// Makes the ring's slots at least as large as `shape`, in whole panels.
+void grow(sched::RingOp ring, llvm::ArrayRef<int64_t> shape);
+
+/// One use of one slot.
+struct Slot {
+  sched::RingOp ring;
+  mlir::Value index;
+  mlir::Value phase;
+
+  static Slot advance(Emitter &emit, sched::RingOp ring);
+  void waitFree(Emitter &emit) const;
+  void waitFull(Emitter &emit) const;
+  /// Waits until the readers have finished with this very use.
+  void waitRead(Emitter &emit) const;
+  void publish(Emitter &emit) const;
+  void release(Emitter &emit) const;
+};
+
+} // namespace attile::lowering
+
+#endif // ATTILE_LOWERING_RINGS_H

@@ -1,0 +1,96 @@
+// Gives rings more slots while shared memory lasts, and then lays them out.
+
+#include "dialect/Layout.h"
+#include "lowering/Passes.h"
+
+using namespace mlir;
+using namespace attile;
+using sched::RingOp;
+
+namespace attile::lowering {
+#define GEN_PASS_DEF_SCHEDALLOCATEPASS
+#include "lowering/Passes.h.inc"
+} // namespace attile::lowering
+
+static int64_t dataBytes(RingOp ring) {
+  return ring.getSlots() * sched::slotBytes(ring.getType());
+}
+
+/// Sets each ring's offset, and returns the bytes used. Rings with no barriers
+/// stage one store at a time, and so share their memory.
+static int64_t layOut(ArrayRef<RingOp> rings) {
+  int64_t end = 0;
+  for (RingOp ring : rings) {
+    if (ring.getWriters() == 0) {
+      ring.setOffset(0);
+      end = std::max(end, dataBytes(ring));
+    }
+  }
+  int64_t barriers = 0;
+  for (int64_t alignment : {sched::SwizzleBytes, sched::PanelBytes}) {
+    for (RingOp ring : rings) {
+      if (ring.getWriters() == 0 ||
+          sched::alignmentOf(ring.getType()) != alignment)
+        continue;
+      ring.setOffset(end);
+      end += dataBytes(ring);
+      barriers += sched::barrierBytes(ring);
+    }
+  }
+  return end + barriers;
+}
+
+/// Whether a ring is used in a loop of the kernel's own, and not only once for
+/// each grid point. A rotated loop also has uses outside, in its first step.
+static bool isInInnerLoop(RingOp ring) {
+  return llvm::any_of(ring->getUsers(), [](Operation *user) {
+    auto loop = user->getParentOfType<LoopLikeOpInterface>();
+    return isa<sched::AdvanceOp>(user) && loop &&
+           loop->getParentOfType<LoopLikeOpInterface>();
+  });
+}
+
+static void reportTooLarge(ArrayRef<RingOp> rings, int64_t needed,
+                           int64_t limit) {
+  RingOp largest = *std::ranges::max_element(rings, {}, dataBytes);
+  emitError(largest.getLoc())
+      << "the kernel's tiles need " << llvm::divideCeil(needed, 1024)
+      << " KB of shared memory, and the GPU has " << limit / 1024
+      << " KB for a block; this one takes "
+      << llvm::divideCeil(dataBytes(largest), 1024) << " KB. Use smaller tiles";
+}
+
+namespace {
+struct SchedAllocate : lowering::impl::SchedAllocatePassBase<SchedAllocate> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    auto rings = llvm::to_vector(getOperation().getOps<RingOp>());
+    if (int64_t needed = layOut(rings); needed > sharedBytes) {
+      reportTooLarge(rings, needed, sharedBytes);
+      return signalPassFailure();
+    }
+    auto deepen = [&](unsigned slots, function_ref<bool(RingOp)> isWanted) {
+      for (RingOp ring : rings) {
+        bool holdsTiles =
+            ring.getWriters() != 0 &&
+            !llvm::any_of(ring->getUsers(), llvm::IsaPred<sched::ScatterOp>);
+        if (!holdsTiles || ring.getSlots() != slots - 1 || !isWanted(ring))
+          continue;
+        ring.setSlots(slots);
+        if (layOut(rings) > sharedBytes)
+          ring.setSlots(slots - 1);
+      }
+    };
+    // A second slot hides a copy at every step, or else at every grid point.
+    // More than two hide only an unusually slow copy.
+    deepen(2, isInInnerLoop);
+    deepen(2, sched::hasOneWriter);
+    for (unsigned slots : {3, 4})
+      deepen(slots, [](RingOp ring) {
+        return sched::hasOneWriter(ring) && isInInnerLoop(ring);
+      });
+    layOut(rings);
+  }
+};
+} // namespace

@@ -1,0 +1,167 @@
+// Until this pass, a group waits for each dot as soon as it has started it.
+// This moves each wait, with the releases that follow it, down to the first
+// operation that needs the result, and starts small independent dots side by
+// side.
+//
+// A dot never stays in flight past the end of its block, or past control flow
+// that has dots or barriers. So a later release cannot deadlock: it holds back
+// only the next lap of its ring, and every wait that it passes is of this lap.
+
+#include "dialect/Layout.h"
+#include "lowering/Passes.h"
+
+#include <deque>
+
+using namespace mlir;
+using namespace attile;
+
+namespace attile::lowering {
+#define GEN_PASS_DEF_SCHEDOVERLAPDOTSPASS
+#include "lowering/Passes.h.inc"
+} // namespace attile::lowering
+
+/// Whether `dot` starts a new sum, from copied buffers, in few registers.
+static bool isSmallAndIndependent(sched::DotOp dot) {
+  constexpr int64_t FewRegisters = 40;
+  return !dot.getAcc() &&
+         dot.getType().getNumElements() <=
+             FewRegisters * sched::ThreadsPerGroup &&
+         llvm::all_of(dot->getOperands(), [](Value operand) {
+           auto window = operand.getDefiningOp<sched::WindowOp>();
+           return window &&
+                  sched::hasOneWriter(sched::ringOf(window.getRing()));
+         });
+}
+
+/// Collects, in order, what must move with `op` to get above `limit`.
+static bool collectMovable(Operation *op, Operation *limit,
+                           SetVector<Operation *> &moved) {
+  for (Value operand : op->getOperands()) {
+    Operation *source = operand.getDefiningOp();
+    if (!source || source->getBlock() != limit->getBlock() ||
+        source->isBeforeInBlock(limit) || moved.contains(source))
+      continue;
+    if (source->getNumRegions() ||
+        !(isPure(source) || isa<sched::AdvanceOp>(source)) ||
+        !collectMovable(source, limit, moved))
+      return false;
+  }
+  moved.insert(op);
+  return true;
+}
+
+/// Moves `dot`, and the waits for its buffers, to just after `previous`.
+static void hoist(sched::DotOp dot, sched::DotOp previous) {
+  Operation *limit = previous->getNextNode();
+  auto readsRing = [&](Value ring) {
+    return llvm::any_of(dot->getOperands(), [&](Value operand) {
+      return operand.getDefiningOp<sched::WindowOp>().getRing() == ring;
+    });
+  };
+  SetVector<Operation *> moved;
+  for (Operation *op = limit; op != dot; op = op->getNextNode()) {
+    auto wait = dyn_cast<sched::WaitOp>(op);
+    if (isa<LoopLikeOpInterface>(op) || (wait && readsRing(wait.getRing()) &&
+                                         !collectMovable(wait, limit, moved)))
+      return;
+  }
+  if (!collectMovable(dot, limit, moved))
+    return;
+  for (Operation *op : moved)
+    if (op != limit)
+      op->moveBefore(limit);
+}
+
+namespace {
+class WaitSinker {
+public:
+  void run(Block &block) {
+    for (Operation &op : llvm::make_early_inc_range(block))
+      visit(&op);
+  }
+
+private:
+  struct Flight {
+    sched::DotOp dot;
+    /// Its wait and the releases after it, once they have been passed.
+    SmallVector<Operation *> held;
+  };
+
+  void visit(Operation *op);
+  void finish(size_t count, Operation *before);
+
+  std::deque<Flight> flying;
+  /// The flight that the previous operation joined.
+  Flight *holding = nullptr;
+};
+} // namespace
+
+/// Ends the `count` oldest flights just before `before`.
+void WaitSinker::finish(size_t count, Operation *before) {
+  for (; count > 0; --count, flying.pop_front()) {
+    for (Operation *op : flying.front().held) {
+      op->moveBefore(before);
+      if (auto wait = dyn_cast<sched::DotWaitOp>(op))
+        wait.setPending(flying.size() - 1);
+    }
+  }
+}
+
+void WaitSinker::visit(Operation *op) {
+  if (auto wait = dyn_cast<sched::DotWaitOp>(op))
+    for (Flight &flight : flying)
+      if (llvm::is_contained(wait.getStarted(), flight.dot.getResult()))
+        holding = &flight;
+  auto arrive = dyn_cast<sched::ArriveOp>(op);
+  if (holding && (isa<sched::DotWaitOp>(op) ||
+                  (arrive && arrive.getBarrier() == sched::Barrier::Free)))
+    return holding->held.push_back(op);
+  holding = nullptr;
+
+  // A dot can add to a sum that is still in flight.
+  auto dot = dyn_cast<sched::DotOp>(op);
+  if (Value acc = dot ? dot.getAcc() : Value(); acc && acc.hasOneUse()) {
+    auto wait = acc.getDefiningOp<sched::DotWaitOp>();
+    if (wait && !flying.empty() &&
+        llvm::is_contained(flying.back().held, wait)) {
+      dot.getAccMutable().assign(flying.back().dot);
+      OpBuilder builder(wait);
+      flying.back().held.front() = sched::DotWaitOp::create(
+          builder, wait.getLoc(), TypeRange(), /*pending=*/0, ValueRange());
+      wait.erase();
+    }
+  }
+
+  size_t needed = 0;
+  op->walk([&](Operation *nested) {
+    if (nested != op && isa<sched::SchedDialect>(nested->getDialect()))
+      needed = flying.size();
+    for (auto [age, flight] : llvm::enumerate(flying))
+      for (Value operand : nested->getOperands())
+        if (llvm::is_contained(flight.held, operand.getDefiningOp()))
+          needed = std::max(needed, age + 1);
+  });
+  if (op->hasTrait<OpTrait::IsTerminator>() || isa<LoopLikeOpInterface>(op))
+    needed = flying.size();
+  finish(needed, op);
+  if (dot)
+    flying.push_back({dot, {}});
+}
+
+namespace {
+struct SchedOverlapDots
+    : lowering::impl::SchedOverlapDotsPassBase<SchedOverlapDots> {
+  void runOnOperation() override {
+    SetVector<Block *> blocks;
+    getOperation().walk(
+        [&](sched::DotOp dot) { blocks.insert(dot->getBlock()); });
+    for (Block *block : blocks) {
+      auto dots = llvm::to_vector(block->getOps<sched::DotOp>());
+      for (auto [previous, dot] : llvm::zip(dots, llvm::drop_begin(dots)))
+        if (isSmallAndIndependent(previous) && isSmallAndIndependent(dot))
+          hoist(dot, previous);
+      WaitSinker().run(*block);
+    }
+  }
+};
+} // namespace

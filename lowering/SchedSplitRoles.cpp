@@ -1,0 +1,341 @@
+// Replaces a partitioned grid with the roles of a persistent block.
+//
+//   scheduler  draws points, and works out what is slow to: their indices, loop
+//              bounds, loaded scalars, and whether the point is skipped.
+//   producer   starts every copy into a ring, and makes the scalar checks.
+//   consumer   does everything else.
+//
+// The scheduler sends each of the others a record for each point. Beyond that,
+// every role has the control flow and the scalar arithmetic that it needs. The
+// scheduler draws a point when the producer starts on the one before: early
+// enough that the pipeline never drains, late enough to keep blocks balanced.
+//
+// A grid with no copies needs only consumers.
+
+#include "lowering/GridOrder.h"
+#include "lowering/Partitioner.h"
+#include "lowering/Passes.h"
+#include "lowering/ScalarCode.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+
+using namespace mlir;
+using namespace attile;
+using namespace attile::lowering;
+
+namespace attile::lowering {
+#define GEN_PASS_DEF_SCHEDSPLITROLESPASS
+#include "lowering/Passes.h.inc"
+} // namespace attile::lowering
+
+namespace {
+
+enum class Role : uint8_t { Scheduler, Producer, Consumer, Any };
+
+/// What the scheduler sends to one role. Field 0 says whether there is a point.
+struct Record {
+  static constexpr int64_t FieldBytes = 8;
+  sched::RingOp ring;
+  /// The grid's values that the role reads, by their field.
+  SmallVector<std::pair<int64_t, Value>> fields;
+
+  static Value offset(Emitter &emit, int64_t field, Type type) {
+    return emit.i32(field * FieldBytes / sched::bytesOf(type));
+  }
+  static Value read(Emitter &emit, Slot slot, int64_t field, Type type) {
+    return sched::GatherOp::create(emit, type, slot.ring, slot.index,
+                                   offset(emit, field, type));
+  }
+  static void write(Emitter &emit, Slot slot, int64_t field, Value value) {
+    sched::ScatterOp::create(emit, value, slot.ring, slot.index,
+                             offset(emit, field, value.getType()));
+  }
+};
+
+class Splitter {
+public:
+  Splitter(tile::GridOp grid, int64_t cacheBytes);
+  void run();
+
+private:
+  void findHeader();
+  Role roleOf(Operation *op);
+  void startRole(StringRef name, int64_t groups);
+  void forEachPoint(bool draws, function_ref<void(IRMapping &)> finish);
+  Record buildReader(Role role, StringRef name, int64_t groups);
+  void buildScheduler(const Record &producer, const Record &consumer);
+  DenseSet<Operation *> clonesOf(Role role, const IRMapping &clones);
+  void shareRegisters();
+
+  tile::GridOp grid;
+  Emitter emit;
+  ScalarCode scalars;
+  GridOrder order;
+  int64_t groups;
+  /// The grid's body, and then the blocks inside each `if` that skips the
+  /// point.
+  SmallVector<Block *> header;
+  /// The values of those blocks that only the scheduler works out.
+  SmallVector<Value> slow;
+};
+
+} // namespace
+
+template <typename OpT>
+static bool contains(Operation *op) {
+  return op->walk([](OpT) { return WalkResult::interrupt(); }).wasInterrupted();
+}
+
+Splitter::Splitter(tile::GridOp grid, int64_t cacheBytes)
+    : grid(grid), emit(grid), scalars(grid), order(emit, grid, cacheBytes),
+      groups(grid->getAttrOfType<IntegerAttr>(GroupsAttribute).getInt()) {}
+
+void Splitter::findHeader() {
+  auto isScalarOrPure = [&](Operation &top) {
+    return !top.walk([&](Operation *op) {
+                 bool isScalar =
+                     isa<tile::AssertOp, tile::LoadOp>(op) &&
+                     scalars.canRun(op) &&
+                     llvm::all_of(op->getResults(), [&](Value result) {
+                       return scalars.isKnown(result);
+                     });
+                 return isScalar || op->getNumRegions() ||
+                                isMemoryEffectFree(op)
+                            ? WalkResult::advance()
+                            : WalkResult::interrupt();
+               })
+                .wasInterrupted();
+  };
+  auto isEmpty = [](Block *side) {
+    return !side || llvm::hasSingleElement(*side);
+  };
+  for (Block *block = grid.getBody(); block;) {
+    header.push_back(block);
+    auto ops = block->without_terminator();
+    auto guard =
+        ops.empty() ? nullptr : dyn_cast<scf::IfOp>(*std::prev(ops.end()));
+    if (!guard || !scalars.isKnown(guard.getCondition()) ||
+        !std::all_of(ops.begin(), guard->getIterator(), isScalarOrPure))
+      break;
+    block = isEmpty(guard.elseBlock())   ? guard.thenBlock()
+            : isEmpty(guard.thenBlock()) ? guard.elseBlock()
+                                         : nullptr;
+  }
+
+  llvm::append_range(slow, grid.getBody()->getArguments());
+  for (Block *block : header)
+    for (Operation &op : *block)
+      if (isa<scf::WhileOp, scf::ForOp, tile::LoadOp, arith::DivSIOp,
+              arith::DivUIOp, arith::FloorDivSIOp, arith::CeilDivSIOp,
+              arith::RemSIOp, arith::RemUIOp>(op))
+        for (Value result : op.getResults())
+          if (scalars.isKnown(result))
+            slow.push_back(result);
+}
+
+/// The role that must run `op`, or `Any` if it runs wherever it is needed.
+Role Splitter::roleOf(Operation *op) {
+  if (op->getNumRegions() || isMemoryEffectFree(op) ||
+      isa<tile::LoadOp, tile::GatherOp, sched::AdvanceOp>(op))
+    return Role::Any;
+  if (isa<tile::AssertOp>(op) && scalars.canRun(op))
+    return header.back()->findAncestorOpInBlock(*op) ? Role::Producer
+                                                     : Role::Scheduler;
+  auto wait = dyn_cast<sched::WaitOp>(op);
+  bool fills = isa<sched::CopyInOp>(op) ||
+               (wait && wait.getBarrier() == sched::Barrier::Free &&
+                sched::hasOneWriter(sched::ringOf(wait.getRing())));
+  return fills ? Role::Producer : Role::Consumer;
+}
+
+DenseSet<Operation *> Splitter::clonesOf(Role role, const IRMapping &clones) {
+  DenseSet<Operation *> found;
+  for (auto [original, clone] : clones.getOperationMap())
+    if (roleOf(original) == role)
+      found.insert(clone);
+  return found;
+}
+
+void Splitter::startRole(StringRef name, int64_t size) {
+  emit.setInsertionPointToEnd(grid->getBlock());
+  auto role = sched::RoleOp::create(emit, name, size, /*registers=*/nullptr);
+  emit.createBlock(&role.getRegion());
+}
+
+/// Emits a loop over this block's points, with a copy of the grid's body.
+void Splitter::forEachPoint(bool draws,
+                            function_ref<void(IRMapping &)> finish) {
+  Value blocks = sched::BlockCountOp::create(emit, emit.getI32Type());
+  emit.loop(
+      sched::BlockIdOp::create(emit, emit.getI32Type()).getResult(),
+      [&](Emitter::Values &point) {
+        return emit.within(point[0], order.total());
+      },
+      [&](ValueRange point) {
+        IRMapping clones;
+        clones.map(grid.getBody()->getArguments(),
+                   order.indicesOf(emit, point[0]));
+        for (Operation &op : *grid.getBody())
+          emit.clone(op, clones);
+        finish(clones);
+        return Emitter::Values{emit.add(
+            draws ? sched::DrawOp::create(emit, emit.getI32Type()) : point[0],
+            blocks)};
+      });
+}
+
+Record Splitter::buildReader(Role role, StringRef name, int64_t size) {
+  Record record{declareRing(
+      grid, grid.getLoc(), (name + "'s work").str(),
+      static_cast<int64_t>(slow.size() + 1) * Record::FieldBytes,
+      emit.getI8Type(), /*writers=*/1, size ? size * sched::WarpsPerGroup : 1)};
+  startRole(name, size);
+  Emitter::Values reads;
+  DenseSet<Operation *> roots;
+  Block *body = nullptr;
+  emit.loop(
+      {},
+      [&](Emitter::Values &state) {
+        Slot slot = Slot::advance(emit, record.ring);
+        slot.waitFull(emit);
+        state = {slot.index};
+        return Record::read(emit, slot, 0, emit.getI1Type());
+      },
+      [&](ValueRange state) {
+        Slot slot{record.ring, state[0], {}};
+        for (auto [field, value] : llvm::enumerate(slow))
+          reads.push_back(Record::read(
+              emit, slot, static_cast<int64_t>(field) + 1, value.getType()));
+        slot.release(emit);
+        body = emit.getInsertionBlock();
+
+        IRMapping clones;
+        clones.map(slow, reads);
+        for (auto [depth, block] : llvm::enumerate(header)) {
+          for (Operation &op : block->without_terminator()) {
+            if (depth + 1 < header.size() &&
+                header[depth + 1]->getParentOp() == &op)
+              continue;
+            emit.clone(op, clones);
+            if (op.getNumResults())
+              clones.map(slow, reads);
+          }
+        }
+        roots = clonesOf(role, clones);
+        return Emitter::Values();
+      });
+  keepOnly(*body, [&](Operation *op) {
+    return roots.contains(op) ||
+           llvm::is_contained(op->getOperands(), record.ring.getResult());
+  });
+  for (auto [field, read, value] : llvm::enumerate(reads, slow)) {
+    if (read.use_empty())
+      read.getDefiningOp()->erase();
+    else
+      record.fields.emplace_back(field + 1, value);
+  }
+  return record;
+}
+
+void Splitter::buildScheduler(const Record &producer, const Record &consumer) {
+  // The producer's ring has one slot, which is free again when this returns.
+  auto send = [&](const IRMapping *point) {
+    auto fill = [&](const Record &record, Slot slot) {
+      Record::write(emit, slot, 0, emit.truth(point));
+      if (point)
+        for (auto [field, value] : record.fields)
+          Record::write(emit, slot, field, point->lookup(value));
+      slot.publish(emit);
+    };
+    Slot first = Slot::advance(emit, producer.ring);
+    fill(producer, first);
+    Slot second = Slot::advance(emit, consumer.ring);
+    second.waitFree(emit);
+    fill(consumer, second);
+    if (point)
+      first.waitRead(emit);
+  };
+  startRole("scheduler", 0);
+  Block *role = emit.getInsertionBlock();
+  DenseSet<Operation *> checks;
+  forEachPoint(grid.getTrend().has_value(), [&](IRMapping &clones) {
+    checks = clonesOf(Role::Scheduler, clones);
+    OpBuilder::InsertionGuard guard(emit);
+    if (header.size() > 1)
+      emit.setInsertionPoint(clones.lookup(header.back())->getTerminator());
+    send(&clones);
+  });
+  send(nullptr);
+  keepOnly(*role, [&](Operation *op) {
+    return checks.contains(op) ||
+           llvm::any_of(op->getOperands(), [&](Value operand) {
+             return operand.getDefiningOp() == producer.ring ||
+                    operand.getDefiningOp() == consumer.ring;
+           });
+  });
+}
+
+/// The lone threads share one group's place in the register file, and give what
+/// they do not need to the consumers.
+void Splitter::shareRegisters() {
+  constexpr int64_t FileRegisters = 512, CrowdedAccumulators = 160;
+  if (groups == 1)
+    return;
+  int64_t accumulators = 0;
+  grid.walk([&](sched::DotOp dot) {
+    accumulators += dot.getType().getNumElements() / sched::ThreadsPerGroup;
+  });
+  int64_t lone = groups > 2                            ? 32
+                 : accumulators >= CrowdedAccumulators ? 24
+                                                       : 40;
+  // A block starts with a multiple of 8 registers for each thread.
+  int64_t pool = FileRegisters / (groups + 1) / 8 * 8 * (groups + 1);
+  for (sched::RoleOp role : grid->getBlock()->getOps<sched::RoleOp>())
+    role.setRegisters(role.getGroups() ? (pool - lone) / groups : lone);
+}
+
+void Splitter::run() {
+  auto finishConsumer = [&] {
+    if (contains<sched::CopyOutOp>(grid))
+      sched::CopyWaitOp::create(emit);
+  };
+  if (contains<sched::CopyInOp>(grid)) {
+    findHeader();
+    Record producer = buildReader(Role::Producer, "producer", 0);
+    Record consumer = buildReader(Role::Consumer, "consumer", groups);
+    finishConsumer();
+    consumer.ring.setSlots(2);
+    buildScheduler(producer, consumer);
+    shareRegisters();
+  } else {
+    startRole("consumer", groups);
+    forEachPoint(/*draws=*/false, [](IRMapping &) {});
+    finishConsumer();
+  }
+  grid.erase();
+}
+
+namespace {
+struct SchedSplitRoles
+    : lowering::impl::SchedSplitRolesPassBase<SchedSplitRoles> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    auto grids = llvm::to_vector(getOperation().getOps<tile::GridOp>());
+    for (tile::GridOp grid : grids) {
+      if (!grid->hasAttrOfType<IntegerAttr>(GroupsAttribute)) {
+        grid.emitOpError("must be partitioned first");
+        return signalPassFailure();
+      }
+      Splitter(grid, cacheBytes).run();
+    }
+    // The lone threads' loops still carry tiles that nothing uses.
+    OpPassManager cleanup(tile::LaunchOp::getOperationName());
+    cleanup.addPass(createCanonicalizerPass());
+    if (failed(runPipeline(cleanup, getOperation())))
+      signalPassFailure();
+  }
+};
+} // namespace

@@ -1,0 +1,117 @@
+// Rewrites what a GPU lacks in terms of what it has: products of f32 and of
+// 8-bit floats as 16-bit products, and running sums as shifted additions.
+
+#include "lowering/Emitter.h"
+#include "lowering/Passes.h"
+#include "lowering/Routes.h"
+
+using namespace mlir;
+using namespace attile;
+using namespace attile::lowering;
+
+namespace attile::lowering {
+#define GEN_PASS_DEF_TILEDECOMPOSEPASS
+#include "lowering/Passes.h.inc"
+} // namespace attile::lowering
+
+/// Applies `split` to a dot's operand where it is defined, which may be outside
+/// a loop, and beneath its transpose, which is free in shared memory.
+static Emitter::Values splitOperand(
+    tile::DotOp dot, Value operand,
+    function_ref<Emitter::Values(Emitter &, TypedValue<RankedTensorType>)>
+        split) {
+  Value tile = untransposed(operand);
+  Emitter emit(dot);
+  emit.setInsertionPointAfterValue(tile);
+  Emitter::Values parts = split(emit, cast<TypedValue<RankedTensorType>>(tile));
+  if (tile != operand)
+    for (Value &part : parts)
+      part = tile::TransposeOp::create(emit,
+                                       cast<RankedTensorType>(operand.getType())
+                                           .clone(getElementTypeOrSelf(part)),
+                                       part, ArrayRef<int32_t>{1, 0});
+  return parts;
+}
+
+/// An f32 is the sum of three bf16, and two give more bits than tf32 has. Terms
+/// too small to matter are left out, and the rest are summed from the smallest.
+/// The tensor cores truncate as they add, so the running sum is kept from them.
+static void splitWideDot(tile::DotOp dot) {
+  size_t count = dot.getTf32() ? 2 : 3;
+  auto split = [&](Emitter &emit, TypedValue<RankedTensorType> tile) {
+    Emitter::Values parts;
+    for (Value rest = tile; parts.size() < count;) {
+      parts.push_back(arith::TruncFOp::create(
+          emit, tile.getType().clone(emit.getBF16Type()), rest));
+      rest = emit.binary<arith::SubFOp>(
+          rest, arith::ExtFOp::create(emit, tile.getType(), parts.back()));
+    }
+    return parts;
+  };
+  Emitter::Values a = splitOperand(dot, dot.getA(), split);
+  Emitter::Values b = splitOperand(dot, dot.getB(), split);
+  Emitter emit(dot);
+  Value sum;
+  for (size_t order : llvm::reverse(llvm::seq(count)))
+    for (size_t i : llvm::seq(order + 1))
+      sum = tile::DotOp::create(emit, dot.getType(), a[i], b[order - i], sum,
+                                false);
+  dot.replaceAllUsesWith(
+      dot.getAcc() ? emit.binary<arith::AddFOp>(dot.getAcc(), sum) : sum);
+  dot.erase();
+}
+
+/// Both 8-bit floats are exact in f16.
+static void widenNarrowDot(tile::DotOp dot) {
+  auto widen = [](Emitter &emit, TypedValue<RankedTensorType> tile) {
+    return Emitter::Values{arith::ExtFOp::create(
+        emit, tile.getType().clone(emit.getF16Type()), tile)};
+  };
+  for (OpOperand *operand : {&dot.getAMutable(), &dot.getBMutable()})
+    operand->set(splitOperand(dot, operand->get(), widen).front());
+}
+
+static void expandCumsum(tile::CumsumOp op) {
+  Emitter emit(op);
+  RankedTensorType type = op.getType();
+  unsigned axis = op.getAxis();
+  auto ofLength = [&](int64_t length) -> RankedTensorType {
+    SmallVector<int64_t> shape(type.getShape());
+    shape[axis] = length;
+    return type.clone(shape);
+  };
+  SmallVector<int64_t> offsets(type.getRank(), 0), steps(type.getRank(), 1);
+  Value sum = op.getSource();
+  for (int64_t by = 1; by < type.getDimSize(axis); by *= 2) {
+    Value front = tile::ExtractOp::create(
+        emit, ofLength(type.getDimSize(axis) - by), sum, offsets, steps);
+    Value shifted = tile::ConcatOp::create(
+        emit, type, ValueRange{emit.zero(ofLength(by)), front}, axis);
+    sum = isa<FloatType>(type.getElementType())
+              ? emit.binary<arith::AddFOp>(sum, shifted)
+              : emit.add(sum, shifted);
+  }
+  op.replaceAllUsesWith(sum);
+  op.erase();
+}
+
+namespace {
+struct TileDecompose : lowering::impl::TileDecomposePassBase<TileDecompose> {
+  void runOnOperation() override {
+    getOperation().walk([](tile::DotOp dot) {
+      unsigned width = dot.getA().getType().getElementTypeBitWidth();
+      if (width == 32)
+        splitWideDot(dot);
+      else if (width == 8)
+        widenNarrowDot(dot);
+    });
+    getOperation().walk(expandCumsum);
+    getOperation().walk([](Operation *op) {
+      if (isa<tile::PrintOp>(op))
+        emitRemark(op->getLoc()) << "only the interpreter prints";
+      if (isa<tile::PrintOp, tile::BreakpointOp>(op))
+        op->erase();
+    });
+  }
+};
+} // namespace
