@@ -76,6 +76,7 @@ void Partitioner::partitionRoot(Operation *op) {
 
 void Partitioner::run() {
   Emitter emit(grid);
+  emit.setInsertionPointToStart(grid.getBody());
   group = team.groups == 1 ? emit.i32(0)
                            : sched::GroupIdOp::create(emit, emit.getI32Type());
   grid->setAttr(GroupsAttribute, emit.getI64IntegerAttr(team.groups));

@@ -30,7 +30,7 @@ void Codegen::emitAny(mlir::Operation *op) {
           [&](auto known) { emit(known); })
       // Its users work out the addresses that they need.
       .Case([](sched::WindowOp) {})
-      .Case([&](sched::GroupIdOp) { result(group ? group : thread.i32(0)); })
+      .Case([&](sched::GroupIdOp) { result(group); })
       .Case([&](sched::BlockIdOp) {
         result(
             thread.CreateIntrinsic(Intrinsic::nvvm_read_ptx_sreg_ctaid_x, {}));
