@@ -75,7 +75,9 @@ void Liveness::dropResults(Operation *op) {
   BitVector dead;
   for (Value result : op->getResults())
     dead.push_back(!values.contains(result));
-  for (unsigned index : llvm::reverse(llvm::to_vector(dead.set_bits()))) {
+  for (unsigned index : llvm::reverse(llvm::seq(dead.size()))) {
+    if (!dead[index])
+      continue;
     op->getResult(index).dropAllUses();
     for (Region &region : op->getRegions())
       region.front().getTerminator()->eraseOperand(index);

@@ -115,6 +115,8 @@ static Element sumTypeOf(Element type) {
 
 Number reduce(Emitter &e, const Number &tile, tile::Reduction kind,
               std::optional<size_t> axis) {
+  if (!tile.isTile())
+    return tile;
   bool sums = kind == tile::Reduction::Sum;
   Element type = tile.type == Element::Bool && !sums ? Element::Bool
                                                      : accumulatorOf(tile.type);
