@@ -148,11 +148,12 @@ Access::Box Access::box() {
       box.indices.push_back(saturate(e, entry.index, Element::I32).ir);
       continue;
     }
-    // A scalar that is not valid leaves no position of a range valid.
+    // A scalar that is not valid empties the first range, and so the box.
     Number start = boundOf(e, entry.range->start);
     box.indices.push_back(start.ir);
-    box.stops.push_back(
-        where(e, valid, boundOf(e, entry.range->stop), start).ir);
+    box.stops.push_back(where(e, std::exchange(valid, true),
+                              boundOf(e, entry.range->stop), start)
+                            .ir);
     box.order.push_back(box.axes.size());
     box.axes.push_back(axis);
     box.shape.push_back(entry.range->size);
