@@ -97,6 +97,10 @@ struct CallOptions {
   /// Where a call with no tensor among its arguments runs.
   Device device;
 
+  /// Only checks the arguments, and tells what the call would return and need.
+  /// Tensors need no data, and results have none.
+  bool shapesOnly = false;
+
   /// The memory of the tensors that the kernel makes and returns, in the order
   /// that it returns them. If this is empty, they are allocated.
   std::vector<Tensor> results;
@@ -163,10 +167,6 @@ public:
   Results operator()(const Arguments &arguments,
                      const CallOptions &options = {}) const;
 
-  /// What that call would return and need. It reads no data and makes none.
-  Results shapes(const Arguments &arguments,
-                 const CallOptions &options = {}) const;
-
   /// Compiles for `arch` as far as `last`. It needs no GPU, and of the tensors
   /// only their types, shapes, strides and alignment.
   Compiled compile(const Arguments &arguments, const std::string &arch,
@@ -203,6 +203,9 @@ private:
 };
 
 ATTILE_API Module load(const std::string &path);
+
+/// One of the files of attile's own library, such as "multi_head".
+ATTILE_API Module library(std::string_view name);
 
 /// Waits for every GPU that attile has used, and throws if a kernel failed a
 /// check there.

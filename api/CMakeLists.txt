@@ -2,8 +2,19 @@ attile_layer(attile-compiler MLIR
   SOURCES Elements.cpp Specialization.cpp
   USES attile-frontend attile-interpreter attile-lowering attile-nvptx attile-plan attile-runtime)
 
+file(GLOB library CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/*.tile)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${library})
+foreach(path IN LISTS library)
+  cmake_path(GET path FILENAME name)
+  file(READ ${path} text)
+  string(APPEND entries "{\"${name}\", R\"tile(${text})tile\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT Library.inc CONTENT "@entries@" @ONLY)
+
 add_library(attile SHARED
-  Binding.cpp BuildId.cpp Call.cpp Kernel.cpp Memory.cpp Module.cpp Report.cpp Tensor.cpp)
+  Attention.cpp Binding.cpp BuildId.cpp Call.cpp Kernel.cpp Library.cpp Memory.cpp Module.cpp Report.cpp
+  Tensor.cpp)
+target_include_directories(attile PRIVATE ${PROJECT_BINARY_DIR})
 target_include_directories(attile PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_compile_features(attile PUBLIC cxx_std_20)
 target_compile_definitions(attile PRIVATE ATTILE_VERSION="${PROJECT_VERSION}")
@@ -17,6 +28,6 @@ set_target_properties(attile PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}
 # After `cmake --install`, a project says `find_package(attile)` and links `attile::attile`.
 set_target_properties(attile PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS attile EXPORT attile LIBRARY DESTINATION lib COMPONENT product INCLUDES DESTINATION include/attile)
-install(FILES Attile.h Error.h Tensor.h DESTINATION include/attile/api)
+install(FILES Attention.h Attile.h Error.h Tensor.h DESTINATION include/attile/api)
 install(FILES ../runtime/Failure.h ../runtime/Tensor.h DESTINATION include/attile/runtime)
 install(EXPORT attile NAMESPACE attile:: FILE attile-config.cmake DESTINATION lib/cmake/attile)

@@ -27,9 +27,7 @@ static Expected<Placement> place(Device device, const CallOptions &options) {
   Placement placement;
   if (device.isGpu()) {
     ATTILE_ASSIGN(placement.gpu, Gpu::get(device.gpu));
-    const char *always = std::getenv("ATTILE_INTERPRET");
-    placement.interpreted =
-        options.interpret || (always && std::string_view(always) == "1");
+    placement.interpreted = options.interpret;
   }
   if (options.blocks < 1)
     return fail(ErrorKind::Value, "a schedule needs at least one block");
@@ -87,14 +85,14 @@ public:
     return std::move(*result);
   }
 
-  Expected<Results> call(const Arguments &arguments, const CallOptions &options,
-                         bool withData) {
+  Expected<Results> call(const Arguments &arguments,
+                         const CallOptions &options) {
     Binding binding;
     ATTILE_TRY(binding.bind(signature, arguments, options.device));
     ATTILE_ASSIGN(Placement placement, place(binding.device, options));
     ATTILE_ASSIGN(Call call, specialize(binding, placement.processors));
     ATTILE_TRY(call.layOut());
-    if (withData)
+    if (!options.shapesOnly)
       ATTILE_TRY(call.run(placement.gpu, placement.interpreted, options));
     return call.results();
   }
@@ -162,12 +160,15 @@ const std::vector<Parameter> &Kernel::parameters() const {
 
 Results Kernel::operator()(const Arguments &arguments,
                            const CallOptions &options) const {
-  return state->orRaiseFor(arguments, state->call(arguments, options, true));
-}
-
-Results Kernel::shapes(const Arguments &arguments,
-                       const CallOptions &options) const {
-  return state->orRaiseFor(arguments, state->call(arguments, options, false));
+  const char *setting = std::getenv("ATTILE_INTERPRET");
+  std::string_view always = setting ? setting : "";
+  if (always.empty() || always == "0") [[likely]]
+    return state->orRaiseFor(arguments, state->call(arguments, options));
+  CallOptions changed = options;
+  changed.interpret = true;
+  if (always != "1")
+    changed.arch = always;
+  return state->orRaiseFor(arguments, state->call(arguments, changed));
 }
 
 Compiled Kernel::compile(const Arguments &arguments, const std::string &arch,

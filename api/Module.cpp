@@ -1,6 +1,7 @@
 // Source text in, functions out.
 
 #include "api/Binding.h"
+#include "api/Library.h"
 #include "api/Report.h"
 #include "runtime/Files.h"
 
@@ -54,6 +55,15 @@ Function Module::function(const std::string &name) const {
 
 Module load(const std::string &path) {
   return Module::parse({path, orRaise(readFile(path))});
+}
+
+Module library(std::string_view name) {
+  std::string path = std::string(LibraryFolder).append(name) + ".tile";
+  std::optional<std::string> text = readLibrary(path);
+  if (!text)
+    throw Error(ErrorKind::File, "attile's library has no " + path);
+  return Module(orRaise(
+      frontend::parseModule({path, std::move(*text)}, readLibrary), {}));
 }
 
 } // namespace attile

@@ -1,5 +1,7 @@
 #include "api/Report.h"
 
+#include "api/Library.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -31,7 +33,9 @@ static std::optional<std::string> lineAt(const SourceLocation &place,
       nearest = source;
   if (nearest)
     return lineOf(nearest->text, place.line - nearest->firstLine);
-  std::optional<std::string> text = frontend::readFile(place.file);
+  std::optional<std::string> text = readLibrary(place.file);
+  if (!text)
+    text = frontend::readFile(place.file);
   return text && place.line > 0 ? lineOf(*text, place.line - 1) : std::nullopt;
 }
 

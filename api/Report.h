@@ -13,7 +13,8 @@ namespace attile {
 using Sources = std::span<const frontend::Source *const>;
 
 /// `file:line:column: severity: message`, the line and a caret, and the same
-/// for each inlined call. A line that is not in `sources` is read from disk.
+/// for each inlined call. A line that is not in `sources` is read from its
+/// file.
 std::string render(std::string_view severity, const Failure &failure,
                    Sources sources);
 

@@ -81,4 +81,16 @@ std::int64_t Tensor::elements() const {
                          std::multiplies());
 }
 
+bool isPrefix(const Tensor &part, const Tensor &whole) {
+  if (!part.data || part.data != whole.data || part.dtype != whole.dtype ||
+      part.rank != whole.rank)
+    return false;
+  for (int axis = 0; axis < part.rank; ++axis)
+    if (part.strides[axis] != whole.strides[axis] ||
+        part.shape[axis] > whole.shape[axis] ||
+        (part.shape[axis] < whole.shape[axis] && axis < part.rank - 1))
+      return false;
+  return true;
+}
+
 } // namespace attile

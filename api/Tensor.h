@@ -56,6 +56,9 @@ struct ATTILE_API Tensor : TensorView {
   std::int64_t elements() const;
 };
 
+/// Whether `part` is `whole[..., :n]` for some `n`.
+ATTILE_API bool isPrefix(const Tensor &part, const Tensor &whole);
+
 } // namespace attile
 
 #endif // ATTILE_API_TENSOR_H

@@ -145,6 +145,7 @@ static void bindSources(nb::module_ &module) {
 
   nb::class_<Module>(module, "Module")
       .def_static("load", &load)
+      .def_static("library", &library)
       .def_static("parse",
                   [](std::string file, std::string text) {
                     return Module::parse({std::move(file), std::move(text)});
@@ -213,8 +214,8 @@ static void bindKernel(nb::module_ &module) {
       .def("shapes",
            [](const Kernel &self, Positional positional, Named named) {
              Converter converter;
-             Results results =
-                 self.shapes(convert(converter, self, positional, named));
+             Results results = self(convert(converter, self, positional, named),
+                                    {.shapesOnly = true});
              return nb::make_tuple(Converter::toObject(results.value),
                                    results.workspaceBytes);
            })
@@ -242,5 +243,18 @@ NB_MODULE(_core, module) {
              nb::call_guard<nb::gil_scoped_release>(),
              "Waits for every GPU that attile has used, and raises if a kernel "
              "failed a check there.");
+  module.def(
+      "is_prefix",
+      [](nb::handle part, nb::handle whole) {
+        Converter converter;
+        try {
+          return isPrefix(std::get<Tensor>(converter.toValue(part)),
+                          std::get<Tensor>(converter.toValue(whole)));
+        } catch (const std::exception &) {
+          // The kernel that is called next says what is wrong with them.
+          return false;
+        }
+      },
+      "part"_a.none(), "whole"_a.none());
   module.attr("version") = version();
 }

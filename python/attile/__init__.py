@@ -14,7 +14,8 @@ from attile.errors import (
     SourceError,
 )
 from attile.functions import Function, function
-from attile.kernels import Compiled, Kernel, Module, kernel, load, parse
+from attile.kernels import Compiled, Kernel, Module, kernel, library, load, parse
+from attile.operations import append_to_cache, attention, dropout_mask, merge, multi_head_attention
 
 __all__ = [
     "ArgumentTypeError",
@@ -32,10 +33,16 @@ __all__ = [
     "SourceError",
     "TensorSpec",
     "__version__",
+    "append_to_cache",
+    "attention",
     "differentiable",
+    "dropout_mask",
     "function",
     "kernel",
+    "library",
     "load",
+    "merge",
+    "multi_head_attention",
     "parse",
     "synchronize",
 ]

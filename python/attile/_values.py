@@ -49,7 +49,7 @@ def simplify(value: Any) -> Any:
         return value.item()
     if name := _dtype_name(value) or functions.builtin_name(value):
         return _core.Builtin(name)
-    if isinstance(value, types.BuiltinFunctionType) and getattr(math, value.__name__, None) is value:
+    if isinstance(value, types.BuiltinFunctionType) and value.__self__ is math:
         return _core.Builtin(value.__name__)
     if isinstance(value, functions.Function | types.FunctionType):
         parsed, tensors = functions.resolve(value)

@@ -69,7 +69,10 @@ def _find(code: types.CodeType, source: str) -> _Definition | None:
     found: list[_Definition] = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.FunctionDef):
-            if node.name == code.co_name and [*node.decorator_list, node][0].lineno == code.co_firstlineno:
+            if (
+                node.name == code.co_name
+                and code.co_firstlineno == (node.decorator_list[0] if node.decorator_list else node).lineno
+            ):
                 found.append(node)
         elif isinstance(node, ast.Lambda) and code.co_name == "<lambda>" and node.lineno == code.co_firstlineno:
             # One line may hold several.

@@ -1,5 +1,6 @@
 """Kernels, from `.tile` files and from Python functions."""
 
+import functools
 import inspect
 import os
 import sys
@@ -150,3 +151,9 @@ def load(path: str | os.PathLike[str]) -> Module:
 def parse(text: str, file: str | os.PathLike[str] = "<string>") -> Module:
     """Like `load`, for text that is not in a file. Errors name `file`, and imports are read beside it."""
     return Module(_core.Module.parse(os.fspath(file), text))
+
+
+@functools.cache
+def library(name: str) -> Module:
+    """One of the files of attile's own library, such as "multi_head"."""
+    return Module(_core.Module.library(name))

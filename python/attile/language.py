@@ -18,14 +18,18 @@ __all__ = [
     "InOut",
     "Softmax",
     "arange",
+    "arguments",
     "atomic_add",
     "bf16",
     "bool",
+    "broadcast_to",
+    "cdiv",
     "concat",
     "const",
     "cos",
     "dot",
     "empty",
+    "empty_like",
     "erf",
     "exp",
     "exp2",
@@ -33,6 +37,7 @@ __all__ = [
     "f8e5m2",
     "f16",
     "f32",
+    "floor",
     "full",
     "grid",
     "hidden",
@@ -40,6 +45,8 @@ __all__ = [
     "i32",
     "i64",
     "inf",
+    "is_tensor",
+    "is_tuple",
     "isinf",
     "isnan",
     "kernel",
@@ -47,9 +54,13 @@ __all__ = [
     "log2",
     "maximum",
     "minimum",
+    "nan",
+    "ones",
+    "pi",
     "processors",
     "ragged",
     "random",
+    "record",
     "rsqrt",
     "sigmoid",
     "sin",
@@ -61,6 +72,7 @@ __all__ = [
     "vjp",
     "where",
     "zeros",
+    "zeros_like",
 ]
 
 bool: Any = _Builtin("bool")
@@ -72,7 +84,7 @@ f8e5m2 = _Builtin("f8e5m2")
 f16 = _Builtin("f16")
 bf16 = _Builtin("bf16")
 f32 = _Builtin("f32")
-inf = math.inf
+inf, nan, pi = math.inf, math.nan, math.pi
 
 
 def _outside() -> NoReturn:
@@ -116,7 +128,7 @@ def tiles(start: Any, stop: Any, size: Any = None, /) -> Any:
     _outside()
 
 
-def span(start: Any, size: Any, stop: Any, /) -> Any:
+def span(start: Any, size: Any, stop: Any = None, /) -> Any:
     """One range of `size` indices, of which those below `stop` are valid."""
     _outside()
 
@@ -136,17 +148,17 @@ def const(value: Any, /) -> Any:
     _outside()
 
 
-def empty(shape: Any, dtype: Any) -> Any:
+def empty(shape: Any, dtype: Any = f32) -> Any:
     """A new tensor, in the host part."""
     _outside()
 
 
-def zeros(shape: Any, dtype: Any) -> Any:
+def zeros(shape: Any, dtype: Any = f32) -> Any:
     """A tensor in the host part, or a tile in a grid."""
     _outside()
 
 
-def full(shape: Any, value: Any, dtype: Any) -> Any:
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     """A tensor in the host part, or a tile in a grid."""
     _outside()
 
@@ -156,12 +168,12 @@ def arange(*bounds: Any) -> Any:
     _outside()
 
 
-def concat(parts: Any, axis: Any = 0) -> Any:
+def concat(tiles: Any, axis: Any = 0) -> Any:
     """Joins tiles along an axis."""
     _outside()
 
 
-def stack(parts: Any, axis: Any = 0) -> Any:
+def stack(tiles: Any, axis: Any = 0) -> Any:
     """Joins tiles along a new axis."""
     _outside()
 
@@ -203,6 +215,56 @@ def random(seed: Any, /, *indices: Any) -> Any:
 
 def vjp(f: Callable[..., Any], x: Any, /, *rest: Any) -> Any:
     """The value of the elementwise `f(x, *rest)`, and its pullback."""
+    _outside()
+
+
+def cdiv(a: Any, b: Any) -> Any:
+    """`a / b`, rounded up."""
+    _outside()
+
+
+def ones(shape: Any, dtype: Any = f32) -> Any:
+    """A tensor in the host part, or a tile in a grid."""
+    _outside()
+
+
+def empty_like(x: Any, dtype: Any = None) -> Any:
+    """`empty`, with the shape and type of `x`."""
+    _outside()
+
+
+def zeros_like(x: Any, dtype: Any = None) -> Any:
+    """`zeros`, with the shape and type of `x`."""
+    _outside()
+
+
+def broadcast_to(x: Any, shape: Any) -> Any:
+    """Repeats the axes of size one."""
+    _outside()
+
+
+def floor(x: Any, /) -> Any:
+    """Rounds toward minus infinity."""
+    _outside()
+
+
+def record(*parts: Any, **fields: Any) -> Any:
+    """A value with named fields: those of `parts`, then `fields`."""
+    _outside()
+
+
+def arguments() -> Any:
+    """The current function's arguments, as a record."""
+    _outside()
+
+
+def is_tensor(x: Any, /) -> Any:
+    """Whether `x` is a tensor in memory."""
+    _outside()
+
+
+def is_tuple(x: Any, /) -> Any:
+    """Whether `x` is a tuple."""
     _outside()
 
 

@@ -2,14 +2,12 @@ import os
 import shutil
 import subprocess
 import sysconfig
-from dataclasses import dataclass
 from pathlib import Path
 
 import attile
 import pytest
 import torch
-
-pytest.register_assert_rewrite("support")
+from support import Backend
 
 os.environ["ATTILE_VERIFY"] = "1"
 # Where the command and NVIDIA's assembler are.
@@ -18,29 +16,16 @@ TOOLS = [PACKAGE / "bin", f"{sysconfig.get_path('purelib')}/nvidia/cu13/bin"]
 os.environ["PATH"] = os.pathsep.join(map(str, [*TOOLS, os.environ["PATH"]]))
 
 
-@dataclass(frozen=True)
-class Backend:
-    name: str
-
-    @property
-    def device(self):
-        return "cuda" if self.name == "gpu" else "cpu"
-
-    def run(self, kernel, /, *args, **kwargs):
-        if self.name == "schedule":
-            return kernel.interpret(*args, **kwargs, arch="sm_90a", schedule_blocks=3)
-        result = kernel(*args, **kwargs)
-        attile.synchronize()
-        return result
-
-    def random(self, *shape, dtype=torch.float32):
-        return torch.randn(shape).to(dtype).to(self.device)
-
-    def tensor(self, values, dtype=None):
-        return torch.tensor(values, dtype=dtype, device=self.device)
+def pytest_addoption(parser):
+    parser.addoption("--cases", type=int, help="how many random cases of attention each back end runs")
+    parser.addoption("--shard", default="0/1", help="I/N runs every Nth test, starting with the Ith")
 
 
-def pytest_collection_modifyitems(items):
+# After -m and -k have chosen, so that shards are even.
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    first, step = map(int, config.getoption("shard").split("/"))
+    items[:] = items[first::step]
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))

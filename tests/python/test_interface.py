@@ -150,7 +150,7 @@ def test_a_kernel_describes_itself():
         attention.froward  # noqa: B018
 
 
-@pytest.mark.parametrize("name", sorted(set(al.__all__) - {"inf"}))
+@pytest.mark.parametrize("name", al.__all__)
 def test_the_compiler_knows_each_stub(name):
     assert attile.parse(f"from attile.language import {name}\n@kernel\ndef k():\n    return 1").k() == 1
 

@@ -68,7 +68,8 @@ TEST_F(KernelTest, TakesDLPack) {
 }
 
 TEST_F(KernelTest, TheCallerMayOwnAllMemory) {
-  Results sizes = affine.shapes({{Tensor(nullptr, DType::F32, {4})}});
+  Results sizes =
+      affine({{Tensor(nullptr, DType::F32, {4})}}, {.shapesOnly = true});
   EXPECT_THAT(sizes.tensor().extents(), ElementsAre(4));
   ASSERT_EQ(sizes.workspaceBytes, 256);
 
