@@ -30,5 +30,6 @@ add_subdirectory(python)
 
 include(CTest)
 if(BUILD_TESTING)
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import attile
+import plain
 import torch
 from safetensors.torch import load_file, save_file
 
@@ -41,21 +42,16 @@ def run_model(text: str, tokens: int) -> list[Layer]:
     ]
 
 
-def plain_attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-    scores = torch.einsum("bihd,bjhd->bhij", q, k).float() * q.shape[-1] ** -0.5
-    scores = scores.masked_fill(torch.ones_like(scores[0, 0], dtype=torch.bool).triu(1), -torch.inf)
-    return torch.einsum("bhij,bjhd->bihd", scores.softmax(-1).to(v.dtype), v)
-
-
 def check(label: str, layer: Layer, dtype: torch.dtype, device: str) -> bool:
     """The kernel may be twice as far from the model as plain attention in `dtype` is, plus the last places."""
     q, k, v = (layer[name].to(device, dtype) for name in "qkv")
     model = layer["out"].to(device)
     out, _ = forward(q, k, v, scale=q.shape[-1] ** -0.5, causal=True)
-    error, plain = ((x - model).abs().max().item() for x in (out, plain_attention(q, k, v)))
+    unfused = plain.attention(q, k, v, torch.ones(q.shape[1], q.shape[1], dtype=torch.bool, device=device).tril())
+    error, plain_error = ((x - model).abs().max().item() for x in (out, unfused))
     # In f32 the model is itself plain attention, and has rounding errors of its own.
     last_places = 32 if dtype == torch.float32 else 2
-    allowed = 2 * plain + last_places * torch.finfo(dtype).eps * model.abs().max().item()
+    allowed = 2 * plain_error + last_places * torch.finfo(dtype).eps * model.abs().max().item()
     print(f"{label:9} {dtype!s:15} error {error:.1e}, allowed {allowed:.1e}  {'ok' if error <= allowed else 'WRONG'}")
     return error <= allowed
 

@@ -6,6 +6,7 @@ import oracle
 import pytest
 import torch
 from attention_cases import check
+from support import Backend
 from test_example_kernels import inputs
 from torch import bfloat16 as bf16
 from torch import float16 as f16
@@ -168,7 +169,18 @@ def test_extreme_scores(backend, dtype, scores):
     q, k, v = inputs(backend, dtype, 70, 333, 64, batch=1)
     at = torch.arange(333, device=backend.device)
     wanted = {"low": at * 0 - 1e4, "high": at * 0 + 1e4, "rising": at * 0.5, "late spike": (at == 2) * 90}[scores]
-    q[..., 0], k[..., 0] = 200, wanted[:, None] / 50
+    size = 200 if scores in ("low", "high") else 8
+    q[..., 0], k[..., 0] = size, 4 * wanted[:, None] / size
+    check(backend, q, k, v, scale=0.25, causal=True)
+
+
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="dout · out carries the rounding of out; see Accuracy")
+@pytest.mark.parametrize(("dtype", "in_q", "in_k", "keys"), [(bf16, 8, 5000, slice(None)), (f32, 200, 1.8, 2)], ids=str)
+def test_gradients_with_one_huge_feature(dtype, in_q, in_k, keys):
+    backend = Backend("interpreter")
+    q, k, v = inputs(backend, dtype, 70, 333, 64, batch=1)
+    q[..., 0], k[..., 0] = in_q, 0
+    k[:, keys, :, 0] = in_k
     check(backend, q, k, v, scale=0.25, causal=True)
 
 

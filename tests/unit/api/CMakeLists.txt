@@ -1,1 +1,1 @@
-attile_unit_test(api SOURCES KernelTest.cpp USES attile mock-driver)
+attile_unit_test(api SOURCES AttentionTest.cpp KernelTest.cpp USES attile mock-driver)
