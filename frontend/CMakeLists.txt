@@ -27,6 +27,7 @@ attile_layer(attile-frontend MLIR
     Ranges.cpp
     Specialize.cpp
     Statements.cpp
+    Summaries.cpp
     Tensors.cpp
     Tiles.cpp
   USES attile-dialect tl::expected)

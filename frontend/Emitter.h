@@ -65,7 +65,8 @@ public:
 
   bool inGrid() const { return static_cast<bool>(launch); }
   void beginLaunch(StringRef kernel);
-  void endLaunch(const std::optional<Number> &points);
+  /// Returns the `host.launch`.
+  mlir::Operation *endLaunch(const std::optional<Number> &points);
 
   /// Inserts into the open launch.
   mlir::OpBuilder builder;
@@ -79,6 +80,8 @@ public:
   /// A literal as a constant, or a host scalar as an argument of the launch.
   Number toDevice(const Number &number);
   mlir::Value viewOf(const Tensor &tensor);
+  /// The tensor that the argument `view` is, if the launch cannot write it.
+  std::optional<Tensor> readOnlyTensorOf(mlir::Value view) const;
   /// Reports `message` at run time wherever `condition` is false.
   void assertion(const Number &condition, const Text &message);
 
@@ -96,6 +99,7 @@ private:
   tile::LaunchOp launch;
   /// The host value behind each argument of `launch`.
   SmallVector<mlir::Value> captured;
+  llvm::DenseMap<mlir::Value, Tensor> tensors;
   llvm::DenseMap<mlir::Attribute, mlir::Value> constants;
 };
 

@@ -3,6 +3,7 @@
 #include "frontend/Evaluator.h"
 #include "frontend/Numbers.h"
 #include "frontend/Ranges.h"
+#include "frontend/Summaries.h"
 
 using namespace mlir;
 
@@ -57,7 +58,8 @@ void Evaluator::launch(const Statement &node, const Grid &grid) {
     counts.push_back(saturate(e, count, Element::I32));
     extents.push_back(counts.back().ir);
   }
-  Block *body = e.create<tile::GridOp>(extents).getBody();
+  auto op = e.create<tile::GridOp>(extents);
+  Block *body = op.getBody();
   e.builder.setInsertionPointToEnd(body);
 
   Tuple point;
@@ -82,7 +84,14 @@ void Evaluator::launch(const Statement &node, const Grid &grid) {
   leave(before, llvm::formatv("is set inside the grid on line {}; only tensors "
                               "carry values out of a grid",
                               e.site.position.line));
-  e.endLaunch(numbering ? std::nullopt : std::optional(points));
+
+  Summaries summaries(*this);
+  summaries.clampLoads(op);
+  Operation *call =
+      e.endLaunch(numbering ? std::nullopt : std::optional(points));
+  OpBuilder::InsertionGuard guard(e.host());
+  e.host().setInsertionPoint(call);
+  summaries.launch();
 }
 
 } // namespace attile::frontend

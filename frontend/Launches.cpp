@@ -23,7 +23,7 @@ void Emitter::beginLaunch(StringRef kernel) {
   builder.setInsertionPointToEnd(launch.getBody());
 }
 
-void Emitter::endLaunch(const std::optional<Number> &points) {
+Operation *Emitter::endLaunch(const std::optional<Number> &points) {
   eraseDeadCode(launch);
   BitVector unused;
   SmallVector<Value> inputs;
@@ -34,11 +34,14 @@ void Emitter::endLaunch(const std::optional<Number> &points) {
   }
   // Fails only for operations whose signature cannot change.
   (void)launch.eraseArguments(unused);
-  host::LaunchOp::create(host(), launch.getLoc(), launch.getSymName(), inputs,
-                         points ? hostValue(*points) : Value());
+  Operation *call =
+      host::LaunchOp::create(host(), launch.getLoc(), launch.getSymName(),
+                             inputs, points ? hostValue(*points) : Value());
   launch = nullptr;
   captured.clear();
+  tensors.clear();
   constants.clear();
+  return call;
 }
 
 Value Emitter::constant(const Number &value, Type type) {
@@ -80,9 +83,21 @@ Number Emitter::toDevice(const Number &given) {
 }
 
 Value Emitter::viewOf(const Tensor &tensor) {
-  return tensor.sliced
-             ? tensor.sliced
-             : capture(tensor.host, tensor.host.getType(), tensor.name());
+  if (tensor.sliced)
+    return tensor.sliced;
+  Value view = capture(tensor.host, tensor.host.getType(), tensor.name());
+  tensors.try_emplace(view, tensor).first->second.writable |= tensor.writable;
+  return view;
+}
+
+std::optional<Tensor> Emitter::readOnlyTensorOf(Value view) const {
+  auto found = tensors.find(view);
+  if (found == tensors.end() || found->second.local ||
+      llvm::any_of(tensors, [&](const auto &other) {
+        return other.second.writable && other.second.base == found->second.base;
+      }))
+    return std::nullopt;
+  return found->second;
 }
 
 void Emitter::assertion(const Number &condition, const Text &message) {

@@ -295,3 +295,33 @@ def test_a_softmax_changes_in_place_through_calls_and_branches():
     kernel, wanted = in_grid("x, all_rows: Const", body, "(2, f32)"), x[[0, 2]].flatten().logsumexp(0).item()
     assert kernel(x, True).tolist() == pytest.approx([wanted, wanted])
     assert kernel(x, False).tolist() == pytest.approx([wanted, -math.inf])
+
+
+VISITS = """
+@kernel
+def visits(ids, mask, shift: int, M: Const = 16, N: Const = 24):
+    sums, visited = zeros(len(mask), i32), zeros((cdiv(len(mask), M), cdiv(len(mask), N)), bool)
+    for rows in grid(tiles(len(mask), M)):
+        for cols in tiles(len(mask), N):
+            keep = (ids[rows + shift][:, None] == ids[cols + shift][None, :]) & mask[rows, cols]
+            if hidden(keep):
+                continue
+            visited[rows.start // M, cols.start // N] = True
+            atomic_add(sums, rows, keep.sum(1))
+    return sums, visited
+"""
+
+
+@pytest.mark.parametrize("shift", [0, 5])
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int64], ids=str)
+def test_tiles_that_loaded_values_hide_are_skipped(dtype, shift):
+    ids = (torch.arange(200 + shift) // 48 - 2).to(dtype)
+    mask = torch.rand(200, 200) < 0.9
+    mask[:16], mask[96:144] = False, True
+    keep = (ids[shift:, None] == ids[shift:]) & mask
+    sums, visited = attile.parse(VISITS).visits(ids, mask, shift)
+    assert sums.tolist() == keep.sum(1).tolist()
+    assert not visited[0].any()
+    # Away from the partial tiles, and from the neighbours that a shifted tile's blocks take in.
+    far = (torch.arange(11)[:, None] // 3 - torch.arange(7) // 2).abs() > (1 if shift else 0)
+    assert not visited[:11, :7][far].any()
