@@ -125,14 +125,14 @@ Value Partitioner::makeDot(tile::DotOp op) {
   Layout left{layout[0], 'c'}, right{'c', layout[1]};
   Value a = op.getA(), acc = op.getAcc() ? share(op.getAcc(), layout) : Value();
   Layout natural = layouts.natural(a);
-  bool inRegisters = !routes.isCopied(untransposed(a).getDefiningOp()) &&
+  bool inRegisters = !routes.isCopied(bufferedTileOf(a).getDefiningOp()) &&
                      (natural.empty() || natural == left);
   SmallVector<Buffered *, 2> read;
   if (inRegisters)
     a = share(a, left);
   else
-    read.push_back(&buffer(untransposed(a)));
-  read.push_back(&buffer(untransposed(op.getB())));
+    read.push_back(&buffer(bufferedTileOf(a)));
+  read.push_back(&buffer(bufferedTileOf(op.getB())));
 
   Emitter emit(op);
   auto open = [&](Value operand, Buffered *buffered, const Layout &its) {

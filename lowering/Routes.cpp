@@ -19,6 +19,20 @@ Value lowering::untransposed(Value operand) {
   return transpose ? transpose.getSource() : operand;
 }
 
+Value lowering::bufferedTileOf(Value operand) {
+  Value tile = untransposed(operand);
+  auto part = tile.getDefiningOp<tile::ExtractOp>();
+  if (!part || !part.getSource().getDefiningOp<tile::LoadOp>())
+    return tile;
+  // A dot sums over 16 at a time, and past the part it would not find zeros.
+  for (auto [size, whole, offset, step] : llvm::zip_equal(
+           tile::shapeOf(tile.getType()), part.getSource().getType().getShape(),
+           part.getOffsets(), part.getSteps()))
+    if (offset != 0 || step != 1 || (size != whole && size % 16 != 0))
+      return tile;
+  return part.getSource();
+}
+
 static bool isInLoop(Operation *op) {
   return op->getParentOfType<LoopLikeOpInterface>() != nullptr;
 }
@@ -140,7 +154,7 @@ Routes::Routes(tile::GridOp grid, Team team, const Layouts &layouts,
   };
   grid.walk([&](tile::DotOp dot) {
     for (Value operand : {dot.getA(), dot.getB()}) {
-      Value tile = untransposed(operand);
+      Value tile = bufferedTileOf(operand);
       auto load = tile.getDefiningOp<tile::LoadOp>();
       bool mayStayInRegisters =
           !load && operand == tile && operand != dot.getB();

@@ -10,6 +10,9 @@ namespace attile::lowering {
 
 /// The tile that a dot's operand is, or is the transpose of.
 mlir::Value untransposed(mlir::Value operand);
+/// The tile whose buffer holds a dot's operand. The leading part of a loaded
+/// tile needs no buffer of its own.
+mlir::Value bufferedTileOf(mlir::Value operand);
 
 /// Whether two accesses of one grid point to `view` might meet, one a store.
 bool needsOrdering(mlir::Value view);
