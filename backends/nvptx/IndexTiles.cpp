@@ -1,6 +1,9 @@
 #include "backends/nvptx/IndexTiles.h"
 
+#include "llvm/Analysis/ValueTracking.h"
+#include "llvm/IR/Module.h"
 #include "llvm/IR/PatternMatch.h"
+#include "llvm/Support/KnownBits.h"
 
 using namespace llvm;
 using namespace llvm::PatternMatch;
@@ -55,6 +58,44 @@ Registers nvptx::addToIndices(Thread &thread, const Registers &a,
     sums.push_back(match(step, m_Zero()) ? base
                                          : thread.CreateNSWAdd(base, step));
   return sums;
+}
+
+/// Splits a sum into its constant, which it returns, and its other `terms`.
+static uint64_t splitSum(Register sum, Registers &terms, unsigned depth = 4) {
+  Register a = nullptr, b = nullptr;
+  if (auto *constant = dyn_cast<ConstantInt>(sum))
+    return constant->getZExtValue();
+  if (depth == 0 || !match(sum, m_Add(m_Value(a), m_Value(b)))) {
+    terms.push_back(sum);
+    return 0;
+  }
+  uint64_t first = splitSum(a, terms, depth - 1);
+  return first + splitSum(b, terms, depth - 1);
+}
+
+/// A step that sets only bits that the base lacks is an `or`, and so can be
+/// masked by itself.
+Registers nvptx::maskIndices(Thread &thread, const Registers &indices,
+                             const Registers &mask) {
+  Register base = indices.front();
+  auto *bits = dyn_cast<ConstantInt>(mask.front());
+  if (!bits || !all_equal(mask) || !base->getType()->isIntegerTy(32))
+    return {};
+  APInt clear =
+      computeKnownBits(base, thread.GetInsertBlock()->getDataLayout()).Zero;
+  Register kept = bits->getValue().isSubsetOf(clear)
+                      ? thread.i32(0)
+                      : thread.CreateAnd(base, bits);
+  Registers shared, results;
+  uint64_t start = splitSum(base, shared);
+  for (Register index : indices) {
+    Registers terms;
+    APInt step = APInt(64, splitSum(index, terms) - start).trunc(32);
+    if (terms != shared || !step.isSubsetOf(clear))
+      return {};
+    results.push_back(thread.CreateOr(kept, step & bits->getValue()));
+  }
+  return results;
 }
 
 Registers nvptx::compareIndices(Thread &thread, CmpInst::Predicate predicate,

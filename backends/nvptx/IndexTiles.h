@@ -16,6 +16,9 @@ namespace attile::nvptx {
 
 /// A sum that does not wrap.
 Registers addToIndices(Thread &thread, const Registers &a, const Registers &b);
+/// `indices & mask`, in a form that shows which results are equal or constant.
+Registers maskIndices(Thread &thread, const Registers &indices,
+                      const Registers &mask);
 Registers compareIndices(Thread &thread, llvm::CmpInst::Predicate predicate,
                          const Registers &a, const Registers &b);
 Registers intersectBounds(Thread &thread, const Registers &a,
