@@ -103,8 +103,9 @@ Tensor ValueParser::read(const std::string &path, std::string member) const {
 std::optional<Tensor> ValueParser::parseTensor(std::string_view text) const {
   if (text.starts_with("random:") || text.starts_with("zeros:"))
     return make(text);
-  std::optional<DType> dtype;
-  if (std::string_view rest = text; (dtype = findDType(popPart(rest))))
+  std::string_view rest = text;
+  std::optional<DType> dtype = findDType(popPart(rest));
+  if (dtype)
     text = rest;
   std::string_view member = isTensorFile(text) ? "" : popPart(text);
   if (!isTensorFile(text))

@@ -10,7 +10,7 @@ using testing::ThrowsMessage;
 
 namespace {
 
-const char *const Text = R"(
+constexpr const char *Text = R"(
 @kernel
 def affine(x, factor: float = 2.0, N: Const = 8):
     ones = full(x.shape, 1.0, f32)
