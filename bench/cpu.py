@@ -35,14 +35,19 @@ class Attention:
     heads: int
     dim: int
     causal: bool = True
+    # The layout in memory, if both sides have the same. Otherwise each has the one that it prefers.
+    layout: str | None = None
 
     def contest(self, dtype: torch.dtype, backward: bool) -> Contest:
-        """Each side has the layout that it prefers: bshd for attile and bhsd for PyTorch."""
         kernels = attile.load(ROOT / "examples/attention.tile")
         forward_kernel, backward_kernel = kernels.forward, kernels.backward
         lengths = (self.queries, self.keys, self.keys, self.queries)
         q, k, v, dout = (torch.randn(self.batch, n, self.heads, self.dim).to(dtype) for n in lengths)
-        *inputs, upstream = (x.transpose(1, 2).contiguous() for x in (q, k, v, dout))
+        *inputs, upstream = (x.transpose(1, 2) for x in (q, k, v, dout))
+        if self.layout != "bshd":
+            *inputs, upstream = (x.contiguous() for x in (*inputs, upstream))
+        if self.layout == "bhsd":
+            q, k, v = (x.transpose(1, 2) for x in inputs)
         inputs = [x.detach().requires_grad_(backward) for x in inputs]
         options = {"scale": self.dim**-0.5, "causal": self.causal}
 
@@ -73,7 +78,8 @@ ATTENTION = {
     "300x12x80": Attention(4, 300, 300, 12, 80),
     "77x16x40": Attention(8, 77, 77, 16, 40),
     "256x2x64": Attention(2, 256, 256, 2, 64),
-    "decode-4096x16x128": Attention(4, 1, 4096, 16, 128, causal=False),
+    "decode-bhsd": Attention(4, 1, 4096, 16, 128, causal=False, layout="bhsd"),
+    "decode-bshd": Attention(4, 1, 4096, 16, 128, causal=False, layout="bshd"),
 }
 LINEAR = {"2048x2048x2048": (2048, 2048, 2048), "1000x768x3000": (1000, 768, 3000)}
 

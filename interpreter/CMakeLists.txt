@@ -21,6 +21,7 @@ attile_layer(attile-machine
     Liveness.cpp
     Machine.cpp
     Memory.cpp
+    PackedOperands.cpp
     Printing.cpp
     Shapes.cpp
     Tiles.cpp

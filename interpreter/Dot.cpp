@@ -1,34 +1,80 @@
-// Matrix products: packs the operands as simd::multiply wants them, and keeps
-// packed operands that are used again, as a tile of keys is by each grid point.
+// Packs a product's operands as simd::multiply wants them, and fetches the next
+// ones while it works.
 
-#include "interpreter/Machine.h"
+#include "interpreter/Dot.h"
 
-#include <sys/mman.h>
+#include "interpreter/PackedOperands.h"
 
 #include <algorithm>
-#include <memory>
+#include <cstring>
 
 namespace attile::interpreter {
 namespace {
 
 constexpr ptrdiff_t WordBytes = 4;
-
-enum Side : uint8_t { Left, Right };
+/// This many rows of an operand stay in the L1 cache between two passes.
+constexpr int Band = 16;
+/// With no more rows than this, a product mostly waits for memory.
+constexpr int ThinRows = 16;
 
 int divideUp(int a, int b) { return (a + b - 1) / b; }
 
-/// How one product's operands are packed. Each operand is seen with its depth
-/// along its columns: so `a` as it is, and `b` transposed.
-class Packer {
+/// No hardware prefetcher follows rows that are a page or more apart.
+simd::Upcoming upcoming(const Matrix &operand) {
+  Matrix rows = operand.hasDenseRows() ? operand : operand.transposed();
+  if (!rows.hasDenseRows())
+    return {};
+  return {rows.asRows(), rows.rows, rows.columns * sizeOf(rows.dtype)};
+}
+
+simd::Upcoming upcoming(std::byte *packed, size_t bytes) {
+  constexpr int Run = 512;
+  return {{packed, Run}, static_cast<int>(bytes / Run), Run};
+}
+
+/// Guesses that an operand in a caller's memory moves on as it last did.
+std::optional<Tile> guessNext(const Tile &tile, const std::byte *&last) {
+  auto now = reinterpret_cast<uintptr_t>(tile.data);
+  auto before = reinterpret_cast<uintptr_t>(std::exchange(last, tile.data));
+  if (tile.buffer || before == 0 || before == now)
+    return std::nullopt;
+  Tile next = tile;
+  next.data = reinterpret_cast<std::byte *>(2 * now - before);
+  return next;
+}
+
+/// One product. Its packing routines see an operand with its depth along its
+/// columns: so `a` as it is, and `b` transposed.
+class Multiplier {
 public:
-  Packer(Pool &pool, const Matrix &b)
-      : pool(pool), unit(simd::productUnit()),
-        pairs(unit.pairs && b.dtype == DType::BF16),
-        depth(pairs ? divideUp(b.rows, 2) : b.rows),
-        // Even panels: a thin one cannot keep the multipliers busy.
-        panelWidth(unit.lanes *
-                   divideUp(divideUp(b.columns, unit.lanes),
-                            divideUp(b.columns, unit.panelLanes))) {}
+  Multiplier(Pool &pool, const Matrix &out, const Tile &a, const Tile &b,
+             bool add)
+      : pool(pool), out(out), a(a), b(b), add(add),
+        pairs(unit.pairs && b.dtype == DType::BF16), depth(wordsIn(b.rows)),
+        // Even panels: a narrow one cannot keep the multipliers busy.
+        panelWidth(unit.lanes * divideUp(divideUp(b.columns, unit.lanes),
+                                         divideUp(b.columns, unit.panelLanes))),
+        panelBytes(WordBytes * depth * panelWidth) {}
+
+  void run(Trail &trail) {
+    Pool::Buffer packedLeft = prepareLeft();
+    if (std::optional<Tile> next = guessNext(a, trail[Left]))
+      product.upcoming[Left] =
+          startOf(*next, Left, a.columns, WordBytes * depth * a.rows);
+    std::optional<Tile> next = guessNext(b, trail[Right]);
+    if (a.rows <= ThinRows && !b.buffer)
+      stream(next);
+    else
+      runByPanels(next);
+  }
+
+private:
+  int wordsIn(int elements) const {
+    return pairs ? divideUp(elements, 2) : elements;
+  }
+  int padded(int width) const {
+    return divideUp(width, unit.lanes) * unit.lanes;
+  }
 
   /// Whether the elements are already words, adjacent in depth.
   bool hasRowsOfWords(const Matrix &operand) const {
@@ -36,8 +82,15 @@ public:
            (operand.dtype == DType::F32 || (pairs && operand.columns % 2 == 0));
   }
 
-  int padded(int width) const {
-    return divideUp(width, unit.lanes) * unit.lanes;
+  void convertRows(simd::Rows to, const Matrix &from) const {
+    auto conversions = simd::conversionsOf(from.dtype);
+    simd::Rows rows = from.asRows();
+    if (pairs || !conversions)
+      return simd::copyRows(to, rows, from.rows,
+                            from.part(0, 0, 1, from.columns).bytes());
+    simd::Strip widen = simd::strip(conversions->widen);
+    for (int row = 0; row < from.rows; ++row)
+      widen(to[row], rows[row], rows[row], rows[row], from.columns);
   }
 
   /// Writes a row of `depth` words for each row of `operand`.
@@ -54,213 +107,172 @@ public:
     convertRows({to, WordBytes * depth}, operand);
   }
 
-  /// Writes a row of `width` words for each step in depth.
-  void packColumns(std::byte *to, int width, const Matrix &operand) const {
-    simd::Rows out{to, WordBytes * width};
-    if (width > operand.rows)
-      std::memset(to, 0, out.pitch * depth);
+  /// Writes a row of words for each step in depth.
+  void packColumns(simd::Rows to, const Matrix &operand) const {
     if (Matrix steps = operand.transposed(); steps.hasDenseRows())
-      return pairs ? simd::pairRows(out, steps.asRows(), steps.rows,
-                                    steps.columns)
-                   : convertRows(out, steps);
+      return pairs
+                 ? simd::pairRows(to, steps.asRows(), steps.rows, steps.columns)
+                 : convertRows(to, steps);
     if (hasRowsOfWords(operand))
-      return simd::transposeWords(out, operand.asRows(), operand.rows, depth);
-    // A few rows at a time, so that they are still in the L1 cache.
-    constexpr int Band = 16;
+      return simd::transposeWords(to, operand.asRows(), operand.rows, depth);
     Pool::Buffer words = pool.take(WordBytes * depth * Band);
     for (int top = 0; top < operand.rows; top += Band) {
       int rows = std::min(Band, operand.rows - top);
       packRows(words.data(), operand.part(top, 0, rows, operand.columns));
-      simd::transposeWords({to + WordBytes * top, out.pitch},
+      simd::transposeWords({to.data + WordBytes * top, to.pitch},
                            {words.data(), WordBytes * depth}, rows, depth);
     }
   }
 
-  Pool &pool;
-  const simd::ProductUnit unit;
-  const bool pairs;
-  const int depth;
-  const int panelWidth;
-
-private:
-  void convertRows(simd::Rows to, const Matrix &from) const {
-    auto conversions = simd::conversionsOf(from.dtype);
-    simd::Rows rows = from.asRows();
-    if (pairs || !conversions)
-      return simd::copyRows(to, rows, from.rows,
-                            from.part(0, 0, 1, from.columns).bytes());
-    simd::Strip widen = simd::strip(conversions->widen);
-    for (int row = 0; row < from.rows; ++row)
-      widen(to[row], rows[row], rows[row], rows[row], from.columns);
-  }
-};
-
-/// One thread's packed operands, in a ring of memory that overwrites its
-/// oldest.
-///
-/// An operand is kept only when it comes a second time, and soon enough that it
-/// would not have been overwritten. So data that streams through once, as in
-/// decoding, never leaves the nearest caches.
-class PackedOperands {
-public:
-  struct Room {
-    /// Null if the operand is not to be kept.
-    std::byte *data = nullptr;
-    bool isPacked = false;
-  };
-
-  PackedOperands() { madvise(memory.get(), Capacity, MADV_HUGEPAGE); }
-
-  void restart() { used = (used / Capacity + 2) * Capacity; }
-
-  /// `tile` packed, or null.
-  std::byte *peek(const Tile &tile, Side side) {
-    const Entry &entry = entryOf(tile, side);
-    // The margin keeps the left operand while the right one is packed.
-    bool isKept = entry.describes(tile, side) && entry.keptAt &&
-                  used + 2 * Largest <= *entry.keptAt + Capacity;
-    return isKept ? at(*entry.keptAt) : nullptr;
+  Matrix panelAt(int column) const {
+    return b.part(0, column, b.rows, std::min(panelWidth, b.columns - column));
   }
 
-  Room find(const Tile &tile, Side side, size_t bytes) {
-    if (std::byte *packed = peek(tile, side); packed || bytes > Largest)
-      return {packed, packed != nullptr};
-    Entry &entry = entryOf(tile, side);
-    bool isSoon = entry.describes(tile, side) && !entry.keptAt &&
-                  met - entry.metAt <= Reach;
-    entry = {tile, tile.stamp, side, met, std::nullopt};
-    if (!isSoon) {
-      // A tile in a buffer is seldom seen again, and would not have been kept.
-      met += tile.buffer ? 0 : bytes;
+  /// Room at `data` for `part` of `b`. Its padding is zeroed, because stray
+  /// subnormals are slow on some processors.
+  simd::Rows clearPanel(std::byte *data, const Matrix &part) const {
+    simd::Rows panel{data, WordBytes * padded(part.columns)};
+    if (part.columns % unit.lanes != 0)
+      std::memset(data, 0, panel.pitch * wordsIn(part.rows));
+    return panel;
+  }
+
+  /// Finds `left`, packing `a` if it must. Returns the memory for that.
+  Pool::Buffer prepareLeft() {
+    int perWord = pairs ? 2 : 1;
+    // A caller's rows are often a multiple of 4096 bytes apart, and so compete
+    // for the same few sets of the cache.
+    if ((a.buffer || a.isDense()) &&
+        (a.dtype == DType::F32 ||
+         (hasRowsOfWords(a) && a.rowStride % perWord == 0))) {
+      left = {a.data,        DType::F32, a.rows, depth, a.rowStride / perWord,
+              a.columnStride};
       return {};
     }
-    if (used % Capacity + bytes > Capacity)
-      used += Capacity - used % Capacity;
-    entry.keptAt = std::exchange(used, used + (bytes + 63) / 64 * 64);
-    return {at(*entry.keptAt), false};
+    size_t bytes = WordBytes * depth * a.rows;
+    auto [data, isPacked] = kept.find(a, Left, bytes);
+    Pool::Buffer buffer;
+    if (!data)
+      data = (buffer = pool.take(bytes)).data();
+    bool byColumns = !a.hasDenseRows() && a.rowStride == 1;
+    left = byColumns
+               ? Matrix::dense(data, DType::F32, depth, a.rows).transposed()
+               : Matrix::dense(data, DType::F32, a.rows, depth);
+    if (!isPacked && byColumns)
+      packColumns({data, WordBytes * a.rows}, a);
+    else if (!isPacked)
+      packRows(data, a);
+    return buffer;
   }
 
-private:
-  static constexpr int Bits = 12;
-  static constexpr uint64_t HugePage = 2 << 20;
-  static constexpr uint64_t Capacity = 4 * HugePage;
-  static constexpr uint64_t Largest = Capacity / 16;
-  static constexpr uint64_t Reach = Capacity - 2 * Largest;
+  /// The first `columns` columns of `operand`, or their `bytes` packed.
+  simd::Upcoming startOf(const Tile &operand, Side side, int columns,
+                         size_t bytes) {
+    std::byte *packed = kept.peek(operand, side);
+    return packed ? upcoming(packed, bytes)
+                  : upcoming(operand.part(0, 0, operand.rows, columns));
+  }
 
-  struct Entry {
-    Matrix matrix;
-    uint64_t stamp;
-    Side side;
-    uint64_t metAt;
-    std::optional<uint64_t> keptAt;
+  /// Takes in the part of `b` whose corner is at `row` and `column`.
+  void multiplyPanel(const std::byte *panel, const Matrix &part, int row,
+                     int column) {
+    product.rows = a.rows;
+    product.columns = part.columns;
+    product.depth = wordsIn(part.rows);
+    product.pairs = pairs;
+    product.a = &left.get<float>(0, wordsIn(row));
+    product.aRowStride = left.rowStride;
+    product.aDepthStride = left.columnStride;
+    product.b = reinterpret_cast<const float *>(panel);
+    product.out = out.as<float>() + column;
+    product.add = add || row > 0;
+    product.stride = out.columns;
+    product.panelsLeft = divideUp(b.columns - column, panelWidth);
+    simd::multiply(product);
+  }
 
-    bool describes(const Tile &tile, Side asked) const {
-      return stamp == tile.stamp && side == asked && matrix == tile;
+  void runByPanels(const std::optional<Tile> &next) {
+    auto [data, isPacked] =
+        kept.find(b, Right, WordBytes * depth * padded(b.columns));
+    Pool::Buffer scratch = pool.take(data ? 0 : panelBytes);
+    for (int column = 0; column < b.columns; column += panelWidth) {
+      Matrix part = panelAt(column);
+      std::byte *panel =
+          data ? data + WordBytes * depth * column : scratch.data();
+      if (!isPacked)
+        packColumns(clearPanel(panel, part), part.transposed());
+      // Only one panel ahead: rows that are a power of two apart share few sets
+      // of the cache, and would push each other out.
+      simd::Upcoming &ahead = product.upcoming[Right] = {};
+      if (int after = column + panelWidth; after < b.columns && !b.buffer)
+        ahead = isPacked ? upcoming(panel + panelBytes, panelBytes)
+                         : upcoming(panelAt(after));
+      else if (next)
+        ahead = startOf(*next, Right, panelAt(0).columns, panelBytes);
+      multiplyPanel(panel, part, 0, column);
     }
-  };
-
-  struct alignas(HugePage) Memory : std::array<std::byte, Capacity> {};
-
-  Entry &entryOf(const Tile &tile, Side side) {
-    uint64_t hash =
-        (reinterpret_cast<uintptr_t>(tile.data) + 4 * tile.rowStride + side) *
-        0x9E3779B97F4A7C15;
-    return entries[(hash ^ hash >> 29) * 0xBF58476D1CE4E5B9 >> (64 - Bits)];
   }
 
-  std::byte *at(uint64_t position) { return &(*memory)[position % Capacity]; }
+  /// Reads `b` once, in the order of its memory, asking a few bands ahead. Each
+  /// element sums in the same order as it would by panels.
+  void stream(const std::optional<Tile> &next) {
+    constexpr int Lead = 2 * Band;
+    simd::Upcoming rest = upcoming(b), following;
+    if (next) {
+      following = upcoming(*next);
+      rest.first.data = rest.first[Lead];
+      rest.rows -= Lead;
+    } else {
+      rest.prefetch(Lead);
+    }
+    auto fetch = [&](int rows) {
+      (rest.rows > 0 ? rest : following).prefetch(rows);
+    };
 
-  std::vector<Entry> entries{1 << Bits};
-  /// Running totals of the bytes that were met for the first time, and kept.
-  uint64_t met = 0;
-  uint64_t used = 0;
-  std::unique_ptr<Memory> memory = std::make_unique_for_overwrite<Memory>();
+    Pool::Buffer scratch = pool.take(panelBytes);
+    int height = b.hasDenseRows() ? (pairs ? 2 * Band : Band) : b.rows;
+    for (int row = 0; row < b.rows; row += height) {
+      if (b.hasDenseRows())
+        fetch(height);
+      for (int column = 0; column < b.columns; column += panelWidth) {
+        Matrix part = panelAt(column);
+        part = part.part(row, 0, std::min(height, b.rows - row), part.columns);
+        simd::Rows panel = clearPanel(scratch.data(), part);
+        int width = b.hasDenseRows() ? part.columns : Band;
+        for (int at = 0; at < part.columns; at += width) {
+          if (!b.hasDenseRows())
+            fetch(width);
+          packColumns(
+              {panel.data + WordBytes * at, panel.pitch},
+              part.part(0, at, part.rows, std::min(width, part.columns - at))
+                  .transposed());
+        }
+        multiplyPanel(panel.data, part, row, column);
+      }
+    }
+  }
+
+  Pool &pool;
+  PackedOperands &kept = PackedOperands::ofThisThread();
+  const simd::ProductUnit unit = simd::productUnit();
+  const Matrix &out;
+  const Tile &a, &b;
+  const bool add;
+  const bool pairs;
+  /// In words.
+  const int depth;
+  const int panelWidth;
+  const size_t panelBytes;
+  /// The words of `a`.
+  Matrix left;
+  simd::Product product{};
 };
-
-PackedOperands &packedOperands() {
-  thread_local PackedOperands operands;
-  return operands;
-}
-
-/// Guesses that an operand in a caller's memory moves on by as much as it last
-/// did. No hardware prefetcher follows rows that are a page or more apart.
-simd::Upcoming guessNext(Tile tile, Side side, size_t packedBytes,
-                         Trail &trail) {
-  auto now = reinterpret_cast<uintptr_t>(tile.data);
-  auto before =
-      reinterpret_cast<uintptr_t>(std::exchange(trail[side], tile.data));
-  if (tile.buffer || before == 0 || before == now)
-    return {};
-  tile.data = reinterpret_cast<std::byte *>(2 * now - before);
-  constexpr int Run = 512;
-  if (std::byte *packed = packedOperands().peek(tile, side))
-    return {{packed, Run}, static_cast<int>(packedBytes / Run), Run};
-  Matrix rows = tile.hasDenseRows() ? tile : tile.transposed();
-  if (!rows.hasDenseRows())
-    return {};
-  return {rows.asRows(), rows.rows, rows.columns * sizeOf(rows.dtype)};
-}
-
-/// Points `product` at `a`, packed if it must be. Returns the memory for that.
-Pool::Buffer prepareLeft(simd::Product &product, const Packer &packer,
-                         const Tile &a) {
-  int perWord = packer.pairs ? 2 : 1;
-  // A caller's rows are often a multiple of 4096 bytes apart, and so compete
-  // for the same few sets of the cache.
-  if ((a.buffer || a.isDense()) &&
-      (a.dtype == DType::F32 ||
-       (packer.hasRowsOfWords(a) && a.rowStride % perWord == 0))) {
-    product.a = a.as<float>();
-    product.aRowStride = a.rowStride / perWord;
-    product.aDepthStride = a.columnStride;
-    return {};
-  }
-  size_t bytes = WordBytes * packer.depth * a.rows;
-  auto [data, isPacked] = packedOperands().find(a, Left, bytes);
-  Pool::Buffer buffer;
-  if (!data)
-    data = (buffer = packer.pool.take(bytes)).data();
-  bool byColumns = !a.hasDenseRows() && a.rowStride == 1;
-  if (!isPacked && byColumns)
-    packer.packColumns(data, a.rows, a);
-  else if (!isPacked)
-    packer.packRows(data, a);
-  product.a = reinterpret_cast<float *>(data);
-  product.aRowStride = byColumns ? 1 : packer.depth;
-  product.aDepthStride = byColumns ? a.rows : 1;
-  return buffer;
-}
 
 } // namespace
 
-void forgetPackedOperands() { packedOperands().restart(); }
-
 void multiply(Pool &pool, const Matrix &out, const Tile &a, const Tile &b,
               bool add, Trail &trail) {
-  Packer packer(pool, b);
-  simd::Product product{a.rows, 0, packer.depth, packer.pairs};
-  product.stride = out.columns;
-  Pool::Buffer left = prepareLeft(product, packer, a);
-
-  ptrdiff_t columnBytes = WordBytes * packer.depth;
-  size_t bytes = columnBytes * packer.padded(b.columns);
-  auto [kept, isPacked] = packedOperands().find(b, Right, bytes);
-  product.upcoming = {guessNext(a, Left, columnBytes * a.rows, trail),
-                      guessNext(b, Right, bytes, trail)};
-  Pool::Buffer scratch = pool.take(kept ? 0 : columnBytes * packer.panelWidth);
-  for (int column = 0; column < b.columns; column += packer.panelWidth) {
-    product.columns = std::min(packer.panelWidth, b.columns - column);
-    std::byte *panel = kept ? kept + columnBytes * column : scratch.data();
-    if (!isPacked)
-      packer.packColumns(
-          panel, packer.padded(product.columns),
-          b.part(0, column, b.rows, product.columns).transposed());
-    product.b = reinterpret_cast<float *>(panel);
-    product.out = out.as<float>() + column;
-    product.acc = add ? product.out : nullptr;
-    product.panelsLeft = divideUp(b.columns - column, packer.panelWidth);
-    simd::multiply(product);
-  }
+  Multiplier(pool, out, a, b, add).run(trail);
 }
 
 } // namespace attile::interpreter

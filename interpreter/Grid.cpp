@@ -5,6 +5,7 @@
 // the others' shares.
 
 #include "interpreter/Machine.h"
+#include "interpreter/PackedOperands.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -51,7 +52,7 @@ private:
 
   void work(size_t thread) {
     Machine machine = parent.fork();
-    forgetPackedOperands();
+    PackedOperands::ofThisThread().restart();
     int64_t last = parent.scalar(grid.extents.back());
     for (size_t i = 0; i < shares.size(); ++i) {
       Share &share = shares[(thread + i) % shares.size()];

@@ -7,6 +7,7 @@
 #ifndef ATTILE_INTERPRETER_MACHINE_H
 #define ATTILE_INTERPRETER_MACHINE_H
 
+#include "interpreter/Dot.h"
 #include "interpreter/Interpreter.h"
 #include "interpreter/Program.h"
 #include "interpreter/Tiles.h"
@@ -29,16 +30,6 @@ struct Region {
 
 /// Writes `from` to `to`, or adds it there atomically.
 void store(const TensorView &to, const TensorView &from, bool add);
-
-/// Where a product's two operands were the last time that it ran.
-using Trail = std::array<const std::byte *, 2>;
-
-/// Sets `out`, which is dense and padded, to `a @ b`; or adds that to it.
-void multiply(Pool &pool, const Matrix &out, const Tile &a, const Tile &b,
-              bool add, Trail &trail);
-
-/// Tells this thread's packed operands that a run starts.
-void forgetPackedOperands();
 
 class Machine {
 public:
@@ -124,7 +115,9 @@ private:
   /// Calls `visit(row, column, memory)` for runs that cover the valid
   /// positions.
   template <typename Visit>
-  bool forEachRun(const op::Positions &at, Visit visit);
+  bool forEachRun(const op::Positions &at, const Matrix &valid, Visit visit);
+  /// A corner of the mask `valid`, beyond which it is false.
+  Tile liveCorner(Reg valid);
 
   void runOnScalars(const op::Chain &chain);
   std::string format(const std::string &pattern, const Regs &values);

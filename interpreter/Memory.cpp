@@ -243,13 +243,20 @@ static bool isAllTrue(const Matrix &valid, int row) {
          !std::memchr(valid.at(row, 0), 0, valid.columns);
 }
 
+Tile Machine::liveCorner(Reg valid) {
+  Matrix mask = stored(valid);
+  return corner(valid, mask.endsInZeros() ? mask.rows : typeOf(valid).rows,
+                mask.transposed().endsInZeros() ? mask.columns
+                                                : typeOf(valid).columns);
+}
+
 template <typename Visit>
-bool Machine::forEachRun(const op::Positions &at, Visit visit) {
+bool Machine::forEachRun(const op::Positions &at, const Matrix &valid,
+                         Visit visit) {
   const TensorView &tensor = view(at.view);
-  Matrix valid = elements(at.valid);
-  std::array<Matrix, MaxRank> indices;
+  std::array<Tile, MaxRank> indices;
   for (int axis = 0; axis < tensor.rank; ++axis)
-    indices[axis] = elements(at.indices[axis]);
+    indices[axis] = corner(at.indices[axis], valid.rows, valid.columns);
   std::array<std::optional<int64_t>, MaxRank> spacings;
   auto runAt = [&](int row, int column, int length) {
     Matrix run{static_cast<std::byte *>(tensor.data), tensor.dtype, 1, length};
@@ -288,21 +295,25 @@ bool Machine::forEachRun(const op::Positions &at, Visit visit) {
 }
 
 bool Machine::execute(const op::Gather &gather) {
-  Matrix result = define(gather.result);
+  Tile valid = liveCorner(gather.at.valid);
+  Matrix result = define(gather.result, valid.rows, valid.columns);
   std::memset(result.data, 0, result.bytes());
-  return forEachRun(gather.at, [&](int row, int column, const Matrix &run) {
-    if (run.columns == 1)
-      std::memcpy(result.at(row, column), run.data, sizeOf(run.dtype));
-    else
-      copy(result.part(row, column, 1, run.columns), run);
-  });
+  return forEachRun(
+      gather.at, valid, [&](int row, int column, const Matrix &run) {
+        if (run.columns == 1)
+          std::memcpy(result.at(row, column), run.data, sizeOf(run.dtype));
+        else
+          copy(result.part(row, column, 1, run.columns), run);
+      });
 }
 
 bool Machine::execute(const op::Scatter &scatter) {
-  Matrix value = elements(scatter.value);
-  return forEachRun(scatter.at, [&](int row, int column, const Matrix &run) {
-    store(run, value.part(row, column, 1, run.columns), scatter.add);
-  });
+  Tile valid = liveCorner(scatter.at.valid);
+  Tile value = corner(scatter.value, valid.rows, valid.columns);
+  return forEachRun(
+      scatter.at, valid, [&](int row, int column, const Matrix &run) {
+        store(run, value.part(row, column, 1, run.columns), scatter.add);
+      });
 }
 
 } // namespace attile::interpreter

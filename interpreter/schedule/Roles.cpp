@@ -1,6 +1,7 @@
 // Runs scheduled IR: interleaves the actors of a few blocks, on one thread, in
 // an order that the seed chooses.
 
+#include "interpreter/PackedOperands.h"
 #include "interpreter/schedule/Block.h"
 
 #include <random>
@@ -13,7 +14,7 @@ Expected<> runRoles(const Program &program, const Machine &parent,
     return fail(ErrorKind::Value,
                 fmt::format("a launch needs at least one block, not {}",
                             options.blocks));
-  forgetPackedOperands();
+  PackedOperands::ofThisThread().restart();
   int32_t workCounter = 0;
   std::deque<Block> blocks;
   for (int id = 0; id < options.blocks; ++id)

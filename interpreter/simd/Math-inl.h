@@ -62,15 +62,18 @@ HWY_INLINE Vector powerOfTwo(Vector x) {
                             powerOfTwo(whole, hn::Sub(x, whole)));
 }
 
-/// `e^x`, for `x` below 89 or NaN.
+/// `e^x`, for `x` below 89 or NaN. Unless `Exact`, it may be as wrong as if `x`
+/// had been rounded once more.
+template <bool Exact = true>
 HWY_INLINE Vector boundedExponential(Vector x) {
   // Adding this rounds to an integer.
   Vector rounder = splat(0x1.8p23F);
   Vector log2e = splat(0x1.715476p0F);
   Vector whole = hn::Sub(hn::MulAdd(x, log2e, rounder), rounder);
 #if HWY_NATIVE_FMA
-  Vector part =
-      hn::MulAdd(x, splat(1.92596299e-8F), hn::MulSub(x, log2e, whole));
+  Vector part = hn::MulSub(x, log2e, whole);
+  if (Exact)
+    part = hn::MulAdd(x, splat(1.92596299e-8F), part);
 #else
   // The high part of ln 2 is short enough for its multiples to be exact.
   Vector rest = hn::NegMulAdd(whole, splat(0.693359375F), x);

@@ -47,8 +47,8 @@ void multiplyBlock(const Product &product, ptrdiff_t top) {
 #pragma GCC unroll 4
     for (ptrdiff_t v = 0; v < Width; ++v)
       sums[row][v] =
-          product.acc
-              ? hn::LoadU(tag, product.acc + (top + row) * stride + v * Lanes)
+          product.add
+              ? hn::LoadU(tag, product.out + (top + row) * stride + v * Lanes)
               : hn::Zero(tag);
 
   const float *a = product.a + top * product.aRowStride;
@@ -99,10 +99,10 @@ void multiply(Product &product) {
                                      blocksOf<MayHavePairs>(Shapes)};
   const auto &blocks = Blocks[product.pairs ? 1 : 0];
   int vectors = (product.columns + Lanes - 1) / Lanes;
-  int blocksLeft =
-      product.panelsLeft * ((product.rows + BlockRows - 1) / BlockRows);
-  std::array shares{product.upcoming[0].rows / blocksLeft + 1,
-                    product.upcoming[1].rows / blocksLeft + 1};
+  int blockCount = (product.rows + BlockRows - 1) / BlockRows;
+  std::array shares{
+      product.upcoming[0].rows / (blockCount * product.panelsLeft) + 1,
+      product.upcoming[1].rows / blockCount + 1};
   for (int top = 0; top < product.rows;) {
     for (size_t i = 0; i < shares.size(); ++i)
       product.upcoming[i].prefetch(shares[i]);

@@ -134,8 +134,9 @@ struct Upcoming {
   }
 };
 
-/// `out = acc + a @ b` for one panel of `b`'s columns. The operands are 32-bit
-/// *words*: an f32, or with `pairs` two bf16 that are adjacent in depth.
+/// `out = a @ b`, or `out += a @ b`, for one panel of `b`'s columns. The
+/// operands are 32-bit *words*: an f32, or with `pairs` two bf16 that are
+/// adjacent in depth.
 struct Product {
   int rows;
   int columns;
@@ -146,12 +147,12 @@ struct Product {
   ptrdiff_t aDepthStride;
   /// Dense and aligned: `depth` rows, each `columns` rounded up to vectors.
   const float *b;
-  /// Padded, and `stride` apart from row to row. `acc` may be null, or `out`.
-  const float *acc;
+  /// Padded, and `stride` apart from row to row.
   float *out;
+  bool add;
   ptrdiff_t stride;
-  /// Fetched a little at a time, while this panel and the `panelsLeft - 1`
-  /// after it keep the multipliers busy.
+  /// Fetched a little at a time while the multipliers are busy: the first over
+  /// this panel and the rest of `panelsLeft`, the second over this one.
   std::array<Upcoming, 2> upcoming;
   int panelsLeft;
 };

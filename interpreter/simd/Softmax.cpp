@@ -75,13 +75,13 @@ struct ScaledRow {
     int at = 0;
 #pragma GCC unroll 2
     for (; at + Lanes <= columns; at += Lanes) {
-      Vector weight = boundedExponential(hn::Sub(whole(at), shift));
+      Vector weight = boundedExponential<false>(hn::Sub(whole(at), shift));
       hn::StoreU(weight, Floats(), weights + at);
       sum = hn::Add(sum, weight);
     }
     if (at == columns)
       return sum;
-    Vector weight = boundedExponential(hn::Sub(last(at), shift));
+    Vector weight = boundedExponential<false>(hn::Sub(last(at), shift));
     hn::StoreU(weight, Floats(), weights + at);
     return hn::Add(sum, weight);
   }

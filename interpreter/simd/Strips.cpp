@@ -105,14 +105,36 @@ constexpr Strip stripOf<NarrowF16, float>() {
 }
 #endif
 
-const Strip *table() {
-  static constexpr std::array Table{
+#if HWY_TARGET == HWY_AVX3
+/// Uses AVX-512 BF16, except on subnormals, which that would flush.
+HWY_INLINE void narrowBrains(uint16_t *to, const float *from) {
+  Vector x = hn::LoadU(Floats(), from);
+  if (HWY_UNLIKELY(_mm512_fpclass_ps_mask(x.raw, 0x20) != 0))
+    return mapLanes<NarrowBF16, float>(to, from, from, from, Lanes);
+  __m256i narrowed;
+  asm("vcvtneps2bf16 %1, %0" : "=v"(narrowed) : "v"(x.raw));
+  std::memcpy(to, &narrowed, sizeof narrowed);
+}
+#endif
+
+auto makeTable() {
+  std::array table{
 #define ELEMENTWISE(Id, name, domain, expression)                              \
   stripOf<Id, LaneOf<Domain::domain, false>>(),                                \
       stripOf<Id, LaneOf<Domain::domain, true>>(),
 #include "interpreter/simd/Elementwise.def"
   };
-  return Table.data();
+#if HWY_TARGET == HWY_AVX3
+  if (__builtin_cpu_supports("avx512bf16"))
+    table[stripIndex(Op::NarrowBF16)] =
+        mapVectors<uint16_t, float, narrowBrains>;
+#endif
+  return table;
+}
+
+const Strip *table() {
+  static const auto strips = makeTable();
+  return strips.data();
 }
 
 } // namespace
