@@ -1,5 +1,6 @@
 // Turns a launch into a Program. Nothing after this needs MLIR.
 
+#include "dialect/Layout.h"
 #include "interpreter/Interpreter.h"
 #include "interpreter/ProgramBuilder.h"
 
@@ -311,10 +312,11 @@ private:
     if (auto op = dyn_cast<sched::RingOp>(operation)) {
       RegisterType slot = describe(op);
       rings[op] = static_cast<int>(program.rings.size());
-      return program.rings.push_back({op.getName().str(), slot.dtype, slot.rows,
-                                      slot.columns, slot.shape.size() == 2,
-                                      int(op.getSlots()), int(op.getWriters()),
-                                      int(op.getReaders()), op.getOffset()});
+      return program.rings.push_back(
+          {op.getName().str(), slot.dtype, slot.rows, slot.columns,
+           slot.shape.size() == 2, int(op.getSlots()), int(op.getWriters()),
+           int(op.getReaders()), op.getOffset(),
+           static_cast<size_t>(sched::slotBytes(op.getType()))});
     }
     if (auto op = dyn_cast<sched::RelayoutOp>(operation))
       return move(op.getResult(), op.getSource());

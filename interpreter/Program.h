@@ -277,6 +277,7 @@ struct Ring {
   bool isMatrix;
   int slots, writers, readers;
   std::optional<int> offset;
+  size_t slotBytes;
 };
 
 struct Role {

@@ -24,7 +24,20 @@ enum class DType : std::uint8_t {
 };
 
 /// Bytes in one element. A bool takes one.
-[[gnu::visibility("default")]] int sizeOf(DType dtype);
+constexpr int sizeOf(DType dtype) {
+  switch (dtype) {
+  case DType::I64:
+    return 8;
+  case DType::I32:
+  case DType::F32:
+    return 4;
+  case DType::F16:
+  case DType::BF16:
+    return 2;
+  default:
+    return 1;
+  }
+}
 /// The type as the kernel language spells it.
 [[gnu::visibility("default")]] std::string_view nameOf(DType dtype);
 [[gnu::visibility("default")]] std::optional<DType>

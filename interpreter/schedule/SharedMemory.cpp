@@ -7,16 +7,17 @@ using Kind = op::Sched::Kind;
 /// A matrix is stored as panels this wide, one after another. The swizzle only
 /// permutes the bytes within a panel's row.
 static constexpr size_t PanelBytes = 128;
+/// A window's rows are dealt to the warps of a group in bands of this many.
+static constexpr int BandRows = 64;
 
 static size_t rowBytesOf(const Ring &ring) {
   return static_cast<size_t>(ring.columns) * sizeOf(ring.dtype);
 }
 
-static size_t slotBytesOf(const Ring &ring) {
-  if (!ring.isMatrix)
-    return rowBytesOf(ring);
-  return (rowBytesOf(ring) + PanelBytes - 1) / PanelBytes * PanelBytes *
-         ring.rows;
+/// The bytes of shadow that a ring can reach.
+static size_t reachOf(const Ring &ring) {
+  size_t panels = (rowBytesOf(ring) + PanelBytes - 1) / PanelBytes;
+  return (ring.slots - 1) * ring.slotBytes + panels * PanelBytes * ring.rows;
 }
 
 static bool isWrite(Kind kind) {
@@ -31,11 +32,11 @@ SharedMemory::SharedMemory(std::span<const Ring> rings) : rings(rings) {
   size_t size = 0;
   for (const Ring &ring : rings)
     if (ring.offset)
-      size = std::max(size, *ring.offset + ring.slots * slotBytesOf(ring));
+      size = std::max(size, *ring.offset + reachOf(ring));
   for (const Ring &ring : rings) {
     offsets.push_back(ring.offset ? *ring.offset : size);
     if (!ring.offset)
-      size += ring.slots * slotBytesOf(ring);
+      size += reachOf(ring);
     // All ones is a NaN in every float type.
     data.emplace_back(rowBytesOf(ring) * ring.rows * ring.slots,
                       std::byte{0xFF});
@@ -81,21 +82,27 @@ void SharedMemory::fence(const Agent &agent) {
   });
 }
 
-bool SharedMemory::isOrdered(const Access &earlier, const Access &later) {
+size_t SharedMemory::startOf(const Window &window) const {
+  return offsets[window.ring] + window.slot * rings[window.ring].slotBytes;
+}
+
+bool SharedMemory::isOrdered(const Access &earlier, const Access &later) const {
   if (later.agent->knows(earlier))
     return true;
-  if (earlier.time == Never || earlier.agent != later.agent ||
-      earlier.window.ring != later.window.ring)
+  if (earlier.time == Never || earlier.agent != later.agent)
     return false;
   // Within a group, program order is enough where the same warp does both: it
-  // writes and copies out its own rows, and rewrites what it read.
+  // rewrites what it read, and writes and copies out its own rows.
+  const Window &a = earlier.window, &b = later.window;
   if (earlier.kind == Kind::Read)
-    return later.kind == Kind::Write && earlier.window == later.window &&
+    return later.kind == Kind::Write && a == b &&
            earlier.layout == later.layout;
   auto usesOwnRows = [](const Access &access) {
     return access.kind == Kind::Write || access.kind == Kind::CopyOut;
   };
-  return usesOwnRows(earlier) && usesOwnRows(later);
+  return usesOwnRows(earlier) && usesOwnRows(later) &&
+         startOf(a) == startOf(b) && rings[a.ring].rows == rings[b.ring].rows &&
+         (a.row - b.row) % BandRows == 0;
 }
 
 Finding SharedMemory::race(const Access &earlier, const Access &later) const {
@@ -168,7 +175,7 @@ Finding SharedMemory::touch(const Window &part) {
   auto id = static_cast<AccessId>(accesses.size() - 1);
   const Access &access = accesses[id];
   const Ring &ring = rings[part.ring];
-  Cell *slot = &shadow[offsets[part.ring] + part.slot * slotBytesOf(ring)];
+  Cell *slot = &shadow[startOf(part)];
   size_t size = sizeOf(ring.dtype), stop = (part.column + part.columns) * size;
   for (size_t byte = part.column * size; byte < stop;) {
     size_t panel = byte / PanelBytes, first = byte % PanelBytes;

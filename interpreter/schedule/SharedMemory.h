@@ -65,7 +65,9 @@ private:
     bool operator==(const Cell &) const = default;
   };
 
-  static bool isOrdered(const Access &earlier, const Access &later);
+  /// Where the window's slot starts in the shadow.
+  size_t startOf(const Window &window) const;
+  bool isOrdered(const Access &earlier, const Access &later) const;
   Finding checkRead(const Access &read, Cell cell) const;
   Finding checkWrite(const Access &write, Cell cell) const;
   Finding race(const Access &earlier, const Access &later) const;

@@ -12,3 +12,7 @@ attile_unit_test(interpreter
     ScheduleTest.cpp
   USES interpreter-harness)
 target_compile_options(interpreter-cases PRIVATE -O1)
+
+attile_unit_test(mutation MLIR
+  SOURCES MutationTest.cpp
+  USES attile-frontend attile-lowering attile-plan interpreter-harness)
