@@ -1,6 +1,9 @@
-// Deleting any one synchronising operation from a real kernel's schedule must
-// make its run fail. That shows both that the checks see every such mistake,
-// and that the lowering emits nothing that it does not need.
+// Deleting any one synchronising operation that a real kernel's schedule runs
+// must make the run fail, in every ordering.
+//
+// Two kinds are excepted. A producer's wait for a free slot may be implied by
+// its wait on another ring; those must fail when they are all deleted. And
+// nobody waits for a slot that is released after its role's last loop.
 
 #include "backends/plan/Translate.h"
 #include "dialect/Sched.h"
@@ -8,6 +11,8 @@
 #include "lowering/Pipelines.h"
 #include "runtime/Parameters.h"
 #include "tests/unit/interpreter/Harness.h"
+
+#include "mlir/Support/DebugStringHelper.h"
 
 using namespace mlir;
 
@@ -33,37 +38,75 @@ std::vector<Operation *> synchronisingOps(tile::LaunchOp launch) {
   return ops;
 }
 
-/// Returns how many operations there were to delete.
-size_t expectEachDeletionToFail(tile::LaunchOp launch,
-                                std::span<const Operand> operands) {
+bool isWaitForFreeSlot(Operation *op) {
+  auto wait = dyn_cast<sched::WaitOp>(op);
+  return wait && wait.getBarrier() == sched::Barrier::Free;
+}
+
+bool isLastRelease(Operation *op) {
+  auto arrival = dyn_cast<sched::ArriveOp>(op);
+  return arrival && arrival.getBarrier() == sched::Barrier::Free &&
+         !op->getParentOfType<LoopLikeOpInterface>();
+}
+
+/// Runs a copy of `launch` after `change` has seen its synchronising
+/// operations. Returns the kind of error, if every ordering has one.
+std::optional<ErrorKind>
+runChanged(tile::LaunchOp launch, std::span<const Operand> operands,
+           function_ref<void(std::vector<Operation *>)> change) {
+  OwningOpRef<tile::LaunchOp> mutant = launch.clone();
+  change(synchronisingOps(*mutant));
+  Expected<> outcome;
+  for (int seed = 0; seed < Seeds; ++seed)
+    if ((outcome = runOnOneBlock(*mutant, operands, seed)))
+      return std::nullopt;
+  return outcome.error().kind;
+}
+
+/// Returns how many deletions failed the run.
+size_t expectDeletionsToFail(tile::LaunchOp launch,
+                             std::span<const Operand> operands) {
   EXPECT_EQ(outcomeOf(runOnOneBlock(launch, operands, 0)), "ok");
-  size_t count = synchronisingOps(launch).size();
-  for (size_t i = 0; i < count; ++i) {
-    OwningOpRef<tile::LaunchOp> mutant = launch.clone();
-    Operation *op = synchronisingOps(*mutant)[i];
-    std::string text;
-    llvm::raw_string_ostream(text)
-        << "without " << *op << " in " << launch.getName();
-    if (auto wait = dyn_cast<sched::DotWaitOp>(op))
-      wait.replaceAllUsesWith(wait.getStarted());
-    op->erase();
-    for (int seed = 0; seed < Seeds; ++seed) {
-      Expected<> outcome = runOnOneBlock(*mutant, operands, seed);
-      if (outcome || outcome.error().kind != ErrorKind::Schedule) {
-        ADD_FAILURE() << text << ": " << outcomeOf(outcome);
-        break;
-      }
-    }
+  std::vector<Operation *> originals = synchronisingOps(launch);
+  size_t found = 0;
+  for (size_t i = 0; i < originals.size(); ++i) {
+    auto erase = [&](std::vector<Operation *> ops) {
+      if (auto wait = dyn_cast<sched::DotWaitOp>(ops[i]))
+        wait.replaceAllUsesWith(wait.getStarted());
+      ops[i]->erase();
+    };
+    auto trap = [&](std::vector<Operation *> ops) {
+      OpBuilder builder(ops[i]);
+      Location place = ops[i]->getLoc();
+      tile::AssertOp::create(builder, place,
+                             arith::ConstantIntOp::create(builder, place, 0, 1),
+                             "reached", ValueRange(), false);
+    };
+    if (runChanged(launch, operands, erase) == ErrorKind::Schedule)
+      ++found;
+    else if (!isWaitForFreeSlot(originals[i]) && !isLastRelease(originals[i]) &&
+             runChanged(launch, operands, trap))
+      ADD_FAILURE() << launch.getName().str() << " does not miss "
+                    << debugString(*originals[i]);
   }
-  return count;
+  auto eraseAll = [](std::vector<Operation *> ops) {
+    for (Operation *op : ops)
+      if (isWaitForFreeSlot(op))
+        op->erase();
+  };
+  if (llvm::any_of(originals, isWaitForFreeSlot)) {
+    EXPECT_EQ(runChanged(launch, operands, eraseAll), ErrorKind::Schedule)
+        << launch.getName().str();
+  }
+  return found;
 }
 
 /// Calls a kernel with `tensors`, then `scale` if it is given, then
 /// `constants`, and then its defaults.
-void mutate(const std::string &file, const std::string &name,
+void mutate(const frontend::Source &source, const std::string &name,
             std::vector<Array> tensors, std::optional<double> scale,
             const std::vector<frontend::Argument> &constants) {
-  auto module = frontend::parseModule({file, frontend::readFile(file).value()});
+  auto module = frontend::parseModule(source);
   frontend::Function kernel =
       frontend::findFunction(module.value(), name).value();
   std::vector<frontend::Argument> arguments;
@@ -113,9 +156,23 @@ void mutate(const std::string &file, const std::string &name,
     ASSERT_TRUE(succeeded(lowering::optimize(launch)));
     ASSERT_TRUE(
         succeeded(lowering::schedule(launch, *lowering::findTarget("sm_90a"))));
-    deleted += expectEachDeletionToFail(launch, operands);
+    deleted += expectDeletionsToFail(launch, operands);
   }
   EXPECT_GE(deleted, 10U);
+}
+
+frontend::Source load(const std::string &file) {
+  return {file, frontend::readFile(file).value()};
+}
+
+/// A hole in the mask reaches the code that skips a tile between two live ones.
+frontend::Source attention(bool withHole) {
+  frontend::Source source = load("examples/attention.tile");
+  if (withHole)
+    source.text.insert(
+        source.text.find("    return keep"),
+        "    keep &= ((cols.index < 256) | (cols.index >= 384))[None, :]\n");
+  return source;
 }
 
 // The problems are long enough for every ring to wrap around.
@@ -125,20 +182,20 @@ Array heads(int dim) { return {DType::BF16, {1, 600, 2, dim}}; }
 
 TEST(Mutation, Forward) {
   for (int dim : {64, 128})
-    mutate("examples/attention.tile", "forward",
+    mutate(attention(dim == 64), "forward",
            {heads(dim), heads(dim), heads(dim)}, 0.1, {true});
 }
 
 TEST(Mutation, Backward) {
   for (int dim : {64, 128})
-    mutate("examples/attention.tile", "backward",
+    mutate(attention(dim == 64), "backward",
            {heads(dim), heads(dim), heads(dim), heads(dim),
             Array(DType::F32, {1, 2, 600}), heads(dim)},
            0.1, {true});
 }
 
 TEST(Mutation, Linear) {
-  mutate("kernels/linear.tile", "linear",
+  mutate(load("kernels/linear.tile"), "linear",
          {Array(DType::BF16, {300, 400}), Array(DType::BF16, {600, 400})},
          std::nullopt, {});
 }
