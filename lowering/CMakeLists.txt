@@ -17,7 +17,9 @@ attile_layer(attile-lowering MLIR
     SchedPartition.cpp
     SchedRotate.cpp
     SchedSplitRoles.cpp
+    SchedTrail.cpp
     Skips.cpp
+    Steps.cpp
     TileBoundLoops.cpp
     TileCheckBounds.cpp
     TileDecompose.cpp

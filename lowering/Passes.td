@@ -57,6 +57,9 @@ def SchedSplitRolesPass : SchedPass<"sched-split-roles",
 def SchedRotatePass : SchedPass<"sched-rotate",
   "Issue a loop's last dot with the first dot of its next step, under a turn">;
 
+def SchedTrailPass : SchedPass<"sched-trail",
+  "Delay by a step the dot that needs every group's part of an operand">;
+
 def SchedOverlapDotsPass : SchedPass<"sched-overlap-dots",
   "Start dots early and wait for them late">;
 

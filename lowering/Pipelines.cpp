@@ -46,6 +46,7 @@ static void addSchedule(OpPassManager &passes, const Target &target) {
   passes.addPass(createSchedSplitRolesPass({target.cacheBytes}));
   passes.addPass(createCSEPass());
   passes.addPass(createSchedRotatePass());
+  passes.addPass(createSchedTrailPass());
   addCleanup(passes);
   passes.addPass(createSchedOverlapDotsPass());
   passes.addPass(createSchedAllocatePass({target.sharedBytes}));

@@ -1,51 +1,9 @@
 #include "lowering/Rotation.h"
 
-#include "mlir/Transforms/RegionUtils.h"
-
 using namespace mlir;
 using namespace attile;
 using namespace attile::lowering;
 using Values = Emitter::Values;
-
-Excerpt::Excerpt(ArrayRef<Operation *> roots, Operation *scope,
-                 function_ref<bool(Operation *)> isCheap) {
-  auto include = [&](auto &self, Operation *op) -> void {
-    SetVector<Value> used(op->operand_begin(), op->operand_end());
-    getUsedValuesDefinedAbove(op->getRegions(), used);
-    for (Value value : used) {
-      Operation *source = value.getDefiningOp();
-      if (ops.contains(source) ||
-          !scope->isAncestor(value.getParentBlock()->getParentOp()))
-        continue;
-      if (source && !source->getNumRegions() && isCheap(source))
-        self(self, source);
-      else
-        needs.insert(value);
-    }
-    ops.insert(op);
-  };
-  for (Operation *root : roots)
-    include(include, root);
-}
-
-void Excerpt::emitWith(Emitter &emit, IRMapping &values) const {
-  for (Operation *op : ops)
-    emit.clone(*op, values);
-}
-
-/// A dot, with the waits just before it and its wait and releases just after.
-static SmallVector<Operation *> withProtocol(sched::DotOp dot) {
-  Operation *op = dot;
-  while (isa_and_present<sched::WaitOp>(op->getPrevNode()))
-    op = op->getPrevNode();
-  SmallVector<Operation *> ops;
-  for (; op != dot; op = op->getNextNode())
-    ops.push_back(op);
-  do
-    ops.push_back(std::exchange(op, op->getNextNode()));
-  while (isa<sched::DotWaitOp, sched::ArriveOp>(op));
-  return ops;
-}
 
 static Value finishedResultOf(sched::DotOp dot) {
   auto wait = dyn_cast<sched::DotWaitOp>(dot->getNextNode());
@@ -53,10 +11,12 @@ static Value finishedResultOf(sched::DotOp dot) {
 }
 
 std::optional<Rotation> Rotation::of(scf::ForOp loop) {
+  std::optional<Steps> steps = Steps::of(loop);
+  if (!steps)
+    return std::nullopt;
   Rotation parts;
   parts.loop = loop;
-  parts.skip = findSkip(loop);
-  parts.step = parts.skip ? parts.skip->work() : loop.getBody();
+  parts.sequence = *steps;
   SmallVector<sched::DotOp> dots;
   WalkResult walk = loop.walk([&](Operation *op) {
     if (auto dot = dyn_cast<sched::DotOp>(op))
@@ -66,7 +26,7 @@ std::optional<Rotation> Rotation::of(scf::ForOp loop) {
         isa<sched::MeetOp>(op) ||
         (wait && !sched::hasOneWriter(sched::ringOf(wait.getRing())));
     return waitsForGroups ||
-                   (isa<sched::DotOp>(op) && op->getBlock() != parts.step)
+                   (isa<sched::DotOp>(op) && op->getBlock() != steps->block())
                ? WalkResult::interrupt()
                : WalkResult::advance();
   });
@@ -77,36 +37,23 @@ std::optional<Rotation> Rotation::of(scf::ForOp loop) {
 
   Value sum = finishedResultOf(parts.lastDot);
   if (!sum || !sum.hasOneUse() || !parts.lastDot.getAcc() ||
-      *sum.user_begin() != parts.step->getTerminator())
+      llvm::count(steps->results(), sum) != 1)
     return std::nullopt;
-  parts.sumIndex = sum.use_begin()->getOperandNumber();
+  parts.sumIndex = llvm::find(steps->results(), sum) - steps->results().begin();
 
   parts.headPart =
       Excerpt(withProtocol(parts.firstDot), loop, [](Operation *op) {
         return isPure(op) || isa<sched::AdvanceOp>(op);
       });
-  if (parts.skip) {
-    Value condition = parts.skip->branch.getCondition();
-    if (!loop.isDefinedOutsideOfLoop(condition)) {
-      if (!condition.getDefiningOp())
-        return std::nullopt;
-      parts.test = Excerpt(condition.getDefiningOp(), loop,
-                           [](Operation *) { return true; });
-    }
-  }
-  for (const Excerpt *early : {&parts.headPart, &parts.test})
-    for (Value input : early->inputs())
-      if (input != loop.getInductionVar())
-        return std::nullopt;
+  if (!parts.headPart.needsOnly(loop.getInductionVar()))
+    return std::nullopt;
   for (Operation *op : parts.headPart.operations())
     if (isa<sched::AdvanceOp, sched::DotWaitOp>(op))
       llvm::append_range(parts.headResults, op->getResults());
 
   parts.tailPart = Excerpt(
       withProtocol(parts.lastDot), loop->getParentOfType<sched::RoleOp>(),
-      [](Operation *op) {
-        return isPure(op) && !isa<RankedTensorType>(op->getResult(0).getType());
-      });
+      isCheapScalar);
   for (Value input : parts.tailPart.inputs())
     if (input != parts.lastDot.getAcc())
       parts.tailExtras.push_back(input);
@@ -132,37 +79,6 @@ Values Rotation::idleState(Emitter &emit) const {
 
 Values Rotation::variables(ValueRange state) const {
   return Values(state.take_front(loop.getNumResults()));
-}
-
-Value Rotation::isLive(Emitter &emit, Value counter) const {
-  IRMapping values;
-  values.map(loop.getInductionVar(), counter);
-  test.emitWith(emit, values);
-  Value condition = values.lookupOrDefault(skip->branch.getCondition());
-  return skip->when ? emit.negate(condition) : condition;
-}
-
-Value Rotation::firstStep(Emitter &emit) const {
-  if (!skip)
-    return loop.getLowerBound();
-  return emit
-      .loop(
-          loop.getLowerBound(),
-          [&](Values &counter) {
-            // The test may load, so it is not made past the end.
-            return emit
-                .branch(
-                    emit.lt(counter[0], loop.getUpperBound()), emit.getI1Type(),
-                    [&] {
-                      return Values{emit.negate(isLive(emit, counter[0]))};
-                    },
-                    [&] { return Values{emit.truth(false)}; })
-                .front();
-          },
-          [&](ValueRange counter) {
-            return Values{emit.add(counter[0], loop.getStep())};
-          })
-      .front();
 }
 
 /// Group `g` has the turn after a meeting at point `1 + g` with the one before.
@@ -227,20 +143,14 @@ Values Rotation::head(Emitter &emit, Value counter, Values *state) const {
 
 Values Rotation::middle(Emitter &emit, Value counter, ValueRange headed,
                         ValueRange carried) const {
-  IRMapping values;
-  values.map(loop.getInductionVar(), counter);
-  values.map(loop.getRegionIterArgs(), carried);
+  IRMapping values = sequence.begin(emit, counter, carried);
   values.map(headResults, headed);
-  if (skip)
-    for (Operation &op :
-         llvm::make_range(loop.getBody()->begin(), skip->branch->getIterator()))
-      emit.clone(op, values);
-  for (Operation &op : step->without_terminator())
+  for (Operation &op : sequence.block()->without_terminator())
     if (isPure(&op) || (!llvm::is_contained(headPart.operations(), &op) &&
                         !llvm::is_contained(tailPart.operations(), &op)))
       emit.clone(op, values);
 
-  Values state(step->getTerminator()->getOperands());
+  Values state = sequence.results();
   state[sumIndex] = lastDot.getAcc();
   llvm::append_range(state, tailExtras);
   for (Value &value : state)
@@ -250,19 +160,11 @@ Values Rotation::middle(Emitter &emit, Value counter, ValueRange headed,
 
 Values Rotation::finish(Emitter &emit, Value first, ValueRange headed) const {
   Values initial = middle(emit, first, headed, loop.getInitArgs());
-  return emit.count(
-      emit.add(first, loop.getStep()), loop.getUpperBound(), loop.getStep(),
-      initial, [&](Value counter, ValueRange state) {
-        auto rotatedStep = [&] {
-          Values carried(state);
-          Values results = head(emit, counter, &carried);
-          return middle(emit, counter, results, carried);
-        };
-        if (!skip)
-          return rotatedStep();
-        return emit.branch(isLive(emit, counter), state.getTypes(), rotatedStep,
-                           [&] { return Values(state); });
-      });
+  return sequence.after(emit, first, initial, [&](Value counter, ValueRange state) {
+    Values carried(state);
+    Values results = head(emit, counter, &carried);
+    return middle(emit, counter, results, carried);
+  });
 }
 
 bool Rotation::isTailSelfContained() const {

@@ -17,32 +17,9 @@
 #ifndef ATTILE_LOWERING_ROTATION_H
 #define ATTILE_LOWERING_ROTATION_H
 
-#include "dialect/Layout.h"
-#include "lowering/Emitter.h"
-#include "lowering/Skips.h"
-
-#include "mlir/IR/IRMapping.h"
+#include "lowering/Steps.h"
 
 namespace attile::lowering {
-
-/// Some operations that can be emitted again elsewhere, with the cheap
-/// operations that feed them. What else they need from `scope` is an input.
-class Excerpt {
-public:
-  Excerpt() = default;
-  Excerpt(llvm::ArrayRef<mlir::Operation *> roots, mlir::Operation *scope,
-          llvm::function_ref<bool(mlir::Operation *)> isCheap);
-
-  llvm::ArrayRef<mlir::Value> inputs() const { return needs.getArrayRef(); }
-  llvm::ArrayRef<mlir::Operation *> operations() const {
-    return ops.getArrayRef();
-  }
-  void emitWith(Emitter &emit, mlir::IRMapping &values) const;
-
-private:
-  llvm::SetVector<mlir::Operation *> ops;
-  llvm::SetVector<mlir::Value> needs;
-};
 
 class Rotation {
 public:
@@ -57,8 +34,8 @@ public:
   /// The state of a loop that ran no step, and so owes no tail.
   Values idleState(Emitter &emit) const;
 
-  /// The counter at the first step that is not skipped.
-  mlir::Value firstStep(Emitter &emit) const;
+  const Steps &steps() const { return sequence; }
+
   /// Emits a head under a turn, and gives its results. With a `state`, also
   /// emits the tail that it owes, and replaces it with the loop's variables.
   Values head(Emitter &emit, mlir::Value counter,
@@ -78,7 +55,7 @@ public:
   void deepenRings() const;
 
 private:
-  mlir::Value isLive(Emitter &emit, mlir::Value counter) const;
+  
   Values middle(Emitter &emit, mlir::Value counter, mlir::ValueRange headed,
                 mlir::ValueRange carried) const;
   void takeTurn(Emitter &emit, mlir::Operation *first,
@@ -87,10 +64,9 @@ private:
                            Values &carried) const;
 
   mutable mlir::scf::ForOp loop;
-  mutable std::optional<Skip> skip;
-  mlir::Block *step = nullptr;
+  Steps sequence;
   mutable sched::DotOp firstDot, lastDot;
-  Excerpt test, headPart, tailPart;
+  Excerpt headPart, tailPart;
   Values headResults, tailExtras;
   unsigned sumIndex = 0;
 };

@@ -24,9 +24,9 @@ namespace attile::lowering {
 
 static void rotateAlone(scf::ForOp loop, const Rotation &parts) {
   Emitter emit(loop);
-  Value first = parts.firstStep(emit);
+  Value first = parts.steps().first(emit);
   loop.replaceAllUsesWith(emit.branch(
-      emit.lt(first, loop.getUpperBound()), loop.getResultTypes(),
+      parts.steps().exists(emit, first), loop.getResultTypes(),
       [&] {
         return parts.tail(emit,
                           parts.finish(emit, first, parts.head(emit, first)));
@@ -125,8 +125,8 @@ void Join::settleEpilogue(Emitter &emit, const Debt &debt,
 /// Emits what follows a point's prologue.
 Join::Debt Join::emitPoint(Emitter &emit, const Rotation &parts,
                            const Debt &debt) {
-  Value first = parts.firstStep(emit);
-  Value hasSteps = emit.lt(first, loop.getUpperBound());
+  Value first = parts.steps().first(emit);
+  Value hasSteps = parts.steps().exists(emit, first);
   SmallVector<Type> types = parts.headTypes();
   size_t headCount = types.size();
   auto joined = [](Values headed, const Values &variables) {

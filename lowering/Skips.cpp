@@ -10,16 +10,23 @@ static bool onlyReads(Operation &op) {
          });
 }
 
+SmallVector<Value> Skip::carriedBy(Block *side) {
+  SmallVector<Value> carried(branch->getBlock()->getTerminator()->getOperands());
+  for (Value &value : carried)
+    if (value.getDefiningOp() == branch)
+      value = side->getTerminator()->getOperand(cast<OpResult>(value).getResultNumber());
+  return carried;
+}
+
 std::optional<Skip> attile::lowering::findSkip(scf::ForOp loop) {
   Operation *yield = loop.getBody()->getTerminator();
   auto branch = dyn_cast_if_present<scf::IfOp>(yield->getPrevNode());
-  if (!branch || !llvm::equal(yield->getOperands(), branch.getResults()) ||
+  if (!branch || 
       !std::all_of(loop.getBody()->begin(), branch->getIterator(), onlyReads))
     return std::nullopt;
   auto doesNothing = [&](Block *side) {
-    return !side || (llvm::hasSingleElement(*side) &&
-                     llvm::equal(side->getTerminator()->getOperands(),
-                                 loop.getRegionIterArgs()));
+    return (!side || llvm::hasSingleElement(*side)) &&
+           llvm::equal(Skip{branch}.carriedBy(side), loop.getRegionIterArgs());
   };
   if (doesNothing(branch.elseBlock()))
     return Skip{branch, false};

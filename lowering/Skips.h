@@ -15,6 +15,8 @@ struct Skip {
   bool when = true;
 
   mlir::Block *work() { return when ? branch.elseBlock() : branch.thenBlock(); }
+  /// What the loop carries on with if `side` of the branch is taken.
+  llvm::SmallVector<mlir::Value> carriedBy(mlir::Block *side);
 };
 
 std::optional<Skip> findSkip(mlir::scf::ForOp loop);

@@ -1,0 +1,154 @@
+// A dot whose operand is written by all the groups makes each wait for the
+// slowest, so they run in step and leave the tensor cores idle together. If that
+// dot ends a loop's step, this pass lets it trail into the next one, when its
+// operand has long been ready. It is started before that step's last dots, and
+// what uses its result runs beside them.
+//
+// A dot can trail if:
+//  1. it is the last of its step, and waits for a ring that the groups write;
+//  2. nothing from it to the end of the step is carried, and nothing there
+//     waits, or touches a tensor other than to add to it;
+//  3. its other operand is not copied anew at each step.
+
+#include "lowering/Passes.h"
+#include "lowering/Steps.h"
+
+using namespace mlir;
+using namespace attile;
+using namespace attile::lowering;
+using Values = Emitter::Values;
+
+namespace attile::lowering {
+#define GEN_PASS_DEF_SCHEDTRAILPASS
+#include "lowering/Passes.h.inc"
+} // namespace attile::lowering
+
+namespace {
+class Trail {
+public:
+  static std::optional<Trail> of(scf::ForOp loop);
+  void apply();
+
+private:
+  /// The state is the loop's variables, and then the inputs of what trails.
+  Values emitStep(Emitter &emit, Value counter, ValueRange state, bool owes);
+  IRMapping inputsIn(ValueRange state);
+
+  scf::ForOp loop;
+  Steps steps;
+  sched::RingOp ring;
+  /// What trails, and its last operation that belongs to the dot.
+  Excerpt late;
+  Operation *endOfDot = nullptr;
+  /// The dot starts before this operation of the next step.
+  Operation *place = nullptr;
+};
+} // namespace
+
+static bool mayTrail(Operation *op) {
+  if (auto copy = dyn_cast<sched::CopyOutOp>(op))
+    return copy.getAdd();
+  if (auto store = dyn_cast<tile::StoreOp>(op))
+    return store.getAdd();
+  return isPure(op) || isa<sched::CopyWaitOp, sched::WriteOp, sched::FenceOp>(op);
+}
+
+std::optional<Trail> Trail::of(scf::ForOp loop) {
+  std::optional<Steps> steps = Steps::of(loop);
+  if (!steps || loop->getParentOfType<sched::RoleOp>().getGroups() < 2)
+    return std::nullopt;
+  auto dots = llvm::to_vector(steps->block()->getOps<sched::DotOp>());
+  if (dots.size() < 2 || dots.back().getAcc())
+    return std::nullopt;
+  Trail trail;
+  trail.loop = loop;
+  trail.steps = *steps;
+  SmallVector<Operation *> ops = withProtocol(dots.back());
+  trail.endOfDot = ops.back();
+  auto isRelease = llvm::IsaPred<sched::ArriveOp>;
+  if (llvm::count_if(ops, isRelease) != 1)
+    return std::nullopt;
+  trail.ring = sched::ringOf(cast<sched::ArriveOp>(ops.back()).getRing());
+  Operation *yield = steps->block()->getTerminator();
+  for (Operation *op = ops.back()->getNextNode(); op != yield; op = op->getNextNode()) {
+    if (!mayTrail(op))
+      return std::nullopt;
+    ops.push_back(op);
+  }
+  if (sched::hasOneWriter(trail.ring) || llvm::any_of(steps->results(), [&](Value carried) {
+        return llvm::is_contained(ops, carried.getDefiningOp());
+      }))
+    return std::nullopt;
+  trail.late = Excerpt(ops, loop, isCheapScalar);
+
+  // It goes before the dots that follow the last one to start a sum.
+  trail.place = ops.front();
+  for (sched::DotOp dot : llvm::reverse(ArrayRef(dots).drop_back())) {
+    if (!dot.getAcc())
+      break;
+    trail.place = withProtocol(dot).front();
+  }
+  return trail;
+}
+
+IRMapping Trail::inputsIn(ValueRange state) {
+  IRMapping values;
+  values.map(late.inputs(), state.drop_front(loop.getNumResults()));
+  return values;
+}
+
+Values Trail::emitStep(Emitter &emit, Value counter, ValueRange state, bool owes) {
+  IRMapping values = steps.begin(emit, counter, state.take_front(loop.getNumResults()));
+  IRMapping owed = inputsIn(state);
+  ArrayRef<Operation *> rest = owes ? late.operations() : ArrayRef<Operation *>();
+  auto emitOwedThrough = [&](Operation *last) {
+    for (Operation *op = nullptr; op != last && !rest.empty();)
+      emit.clone(*(op = rest.consume_front()), owed);
+  };
+  for (Operation &op : steps.block()->without_terminator()) {
+    if (&op == place)
+      emitOwedThrough(endOfDot);
+    if (isCheapScalar(&op) ? op.isBeforeInBlock(endOfDot)
+                           : !llvm::is_contained(late.operations(), &op))
+      emit.clone(op, values);
+  }
+  emitOwedThrough(late.operations().back());
+
+  Values next = steps.results();
+  llvm::append_range(next, late.inputs());
+  for (Value &value : next)
+    value = values.lookupOrDefault(value);
+  return next;
+}
+
+void Trail::apply() {
+  // A step writes its slot before it releases the one before.
+  ring.setSlots(2);
+  Emitter emit(loop);
+  Value first = steps.first(emit);
+  auto run = [&] {
+    Values state = steps.after(emit, first, emitStep(emit, first, loop.getInitArgs(), false),
+                               [&](Value counter, ValueRange before) {
+                                 return emitStep(emit, counter, before, true);
+                               });
+    IRMapping owed = inputsIn(state);
+    late.emitWith(emit, owed);
+    state.truncate(loop.getNumResults());
+    return state;
+  };
+  loop.replaceAllUsesWith(emit.branch(steps.exists(emit, first), loop.getResultTypes(), run,
+                                      [&] { return Values(loop.getInitArgs()); }));
+  loop.erase();
+}
+
+namespace {
+struct SchedTrail : lowering::impl::SchedTrailPassBase<SchedTrail> {
+  void runOnOperation() override {
+    for (sched::RoleOp role : getOperation().getOps<sched::RoleOp>())
+      role.walk([](scf::ForOp loop) {
+        if (std::optional<Trail> trail = Trail::of(loop))
+          trail->apply();
+      });
+  }
+};
+} // namespace

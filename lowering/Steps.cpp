@@ -1,0 +1,123 @@
+#include "lowering/Steps.h"
+
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+using namespace attile;
+using namespace attile::lowering;
+using Values = Emitter::Values;
+
+Excerpt::Excerpt(ArrayRef<Operation *> roots, Operation *scope,
+                 function_ref<bool(Operation *)> isCheap) {
+  auto include = [&](auto &self, Operation *op) -> void {
+    SetVector<Value> used(op->operand_begin(), op->operand_end());
+    getUsedValuesDefinedAbove(op->getRegions(), used);
+    for (Value value : used) {
+      Operation *source = value.getDefiningOp();
+      if (ops.contains(source) ||
+          !scope->isAncestor(value.getParentBlock()->getParentOp()))
+        continue;
+      if (source && !source->getNumRegions() && isCheap(source))
+        self(self, source);
+      else
+        needs.insert(value);
+    }
+    ops.insert(op);
+  };
+  for (Operation *root : roots)
+    include(include, root);
+}
+
+void Excerpt::emitWith(Emitter &emit, IRMapping &values) const {
+  for (Operation *op : ops)
+    emit.clone(*op, values);
+}
+
+SmallVector<Operation *> lowering::withProtocol(sched::DotOp dot) {
+  Operation *op = dot;
+  while (isa_and_present<sched::WaitOp>(op->getPrevNode()))
+    op = op->getPrevNode();
+  SmallVector<Operation *> ops;
+  for (; op != dot; op = op->getNextNode())
+    ops.push_back(op);
+  do
+    ops.push_back(std::exchange(op, op->getNextNode()));
+  while (isa<sched::DotWaitOp, sched::ArriveOp>(op));
+  return ops;
+}
+
+bool lowering::isCheapScalar(Operation *op) {
+  return isPure(op) && op->getNumResults() == 1 && !isa<RankedTensorType>(op->getResult(0).getType());
+}
+
+std::optional<Steps> Steps::of(scf::ForOp loop) {
+  Steps steps;
+  steps.loop = loop;
+  steps.work = loop.getBody();
+  steps.carried = Values(loop.getYieldedValues());
+  std::optional<Skip> skip = findSkip(loop);
+  if (!skip)
+    return steps;
+  steps.work = skip->work();
+  steps.carried = skip->carriedBy(steps.work);
+  steps.condition = skip->branch.getCondition();
+  steps.skipsWhen = skip->when;
+  if (loop.isDefinedOutsideOfLoop(steps.condition))
+    return steps;
+  if (!steps.condition.getDefiningOp())
+    return std::nullopt;
+  steps.test = Excerpt(steps.condition.getDefiningOp(), loop, [](Operation *) { return true; });
+  return steps.test.needsOnly(loop.getInductionVar()) ? std::optional(steps) : std::nullopt;
+}
+
+Value Steps::isLive(Emitter &emit, Value counter) const {
+  IRMapping values;
+  values.map(loop.getInductionVar(), counter);
+  test.emitWith(emit, values);
+  Value holds = values.lookupOrDefault(condition);
+  return skipsWhen ? emit.negate(holds) : holds;
+}
+
+Value Steps::exists(Emitter &emit, Value counter) const {
+  return emit.lt(counter, loop.getUpperBound());
+}
+
+Value Steps::first(Emitter &emit) const {
+  if (!condition)
+    return loop.getLowerBound();
+  // The test may load, so it is not made past the end.
+  auto isSkipped = [&](Values &counter) {
+    return emit
+        .branch(
+            exists(emit, counter[0]), emit.getI1Type(),
+            [&] { return Values{emit.negate(isLive(emit, counter[0]))}; },
+            [&] { return Values{emit.truth(false)}; })
+        .front();
+  };
+  return emit
+      .loop(loop.getLowerBound(), isSkipped,
+            [&](ValueRange counter) { return Values{emit.add(counter[0], loop.getStep())}; })
+      .front();
+}
+
+IRMapping Steps::begin(Emitter &emit, Value counter, ValueRange variables) const {
+  IRMapping values;
+  values.map(loop.getInductionVar(), counter);
+  values.map(loop.getRegionIterArgs(), variables);
+  if (condition)
+    for (Operation &op : llvm::make_range(loop.getBody()->begin(), work->getParentOp()->getIterator()))
+      emit.clone(op, values);
+  return values;
+}
+
+Values Steps::after(Emitter &emit, Value counter, ValueRange initial,
+                    function_ref<Values(Value, ValueRange)> step) const {
+  return emit.count(emit.add(counter, loop.getStep()), loop.getUpperBound(), loop.getStep(), initial,
+                    [&](Value next, ValueRange state) {
+                      if (!condition)
+                        return step(next, state);
+                      return emit.branch(
+                          isLive(emit, next), state.getTypes(), [&] { return step(next, state); },
+                          [&] { return Values(state); });
+                    });
+}
