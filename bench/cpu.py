@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.nn import functional
@@ -25,6 +26,8 @@ class Contest:
     ours: Call
     theirs: Call
     flops: float
+    # What `ours` must agree with, if `theirs` draws other random numbers.
+    reference: Call | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +67,40 @@ class Attention:
         return Contest(ours, theirs, 4 * self.batch * self.heads * pairs * self.dim * (3.5 if backward else 1))
 
 
+def variant(name: str, dtype: torch.dtype, backward: bool) -> Contest:
+    """attile.attention with one option, on the very tensors that PyTorch gets."""
+    batch, queries, keys, heads, kv_heads, dim = (
+        (4, 1, 4096, 32, 8, 128) if name == "decode" else (1, 1024, 1024, 8, 8, 64)
+    )
+    q, dout = (torch.randn(batch, heads, queries, dim).to(dtype) for _ in range(2))
+    k, v = (torch.randn(batch, kv_heads, keys, dim).to(dtype) for _ in range(2))
+    inputs = [x.requires_grad_(backward) for x in (q, k, v)]
+    bias, mask = torch.randn(1, heads, queries, keys).to(dtype), torch.rand(queries, keys) < 0.5
+    options: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+        "causal": ({"causal": True}, {"is_causal": True}),
+        "bias": ({"bias": bias}, {"attn_mask": bias}),
+        "mask": ({"mask": mask}, {"attn_mask": mask}),
+        "dropout": ({"dropout": 0.125, "seed": 1}, {"dropout_p": 0.125}),
+        "decode": ({}, {"enable_gqa": True}),
+    }
+    ours, theirs = options[name]
+
+    def passes(forward: Callable[[], torch.Tensor]) -> Call:
+        return lambda: torch.autograd.grad(forward(), inputs, dout) if backward else (forward(),)
+
+    def dropped() -> torch.Tensor:
+        weights = (q.float() @ k.float().mT * dim**-0.5).softmax(-1)
+        kept = attile.dropout_mask(batch, heads, queries, keys, 0.125, 1, like=q)
+        return (weights * kept / 0.875 @ v.float()).to(dtype)
+
+    return Contest(
+        passes(lambda: attile.attention(q, k, v, layout="bhsd", **ours)),
+        passes(lambda: functional.scaled_dot_product_attention(q, k, v, **theirs)),
+        4 * batch * heads * queries * keys * dim * (3.5 if backward else 1) / (2 if name == "causal" else 1),
+        passes(dropped) if name == "dropout" else None,
+    )
+
+
 def linear(tokens: int, inputs: int, outputs: int, dtype: torch.dtype) -> Contest:
     kernel = attile.load(ROOT / "kernels/linear.tile").linear
     x, weight = torch.randn(tokens, inputs).to(dtype), torch.randn(outputs, inputs).to(dtype)
@@ -81,6 +118,7 @@ ATTENTION = {
     "decode-bhsd": Attention(4, 1, 4096, 16, 128, causal=False, layout="bhsd"),
     "decode-bshd": Attention(4, 1, 4096, 16, 128, causal=False, layout="bshd"),
 }
+VARIANTS = ("causal", "bias", "mask", "dropout", "decode")
 LINEAR = {"2048x2048x2048": (2048, 2048, 2048), "1000x768x3000": (1000, 768, 3000)}
 
 
@@ -90,6 +128,10 @@ def contests(pattern: str) -> Iterator[tuple[str, Contest]]:
             for passes in ("forward", "both") if shape.queries > 1 else ("forward",):
                 if re.search(pattern, title := f"{passes} {name} {suffix}"):
                     yield title, shape.contest(dtype, passes == "both")
+        for name in VARIANTS:
+            for passes in ("forward",) if name == "decode" else ("forward", "both"):
+                if re.search(pattern, title := f"{passes} library-{name} {suffix}"):
+                    yield title, variant(name, dtype, passes == "both")
         for name, sizes in LINEAR.items():
             if re.search(pattern, title := f"linear {name} {suffix}"):
                 yield title, linear(*sizes, dtype)
@@ -98,7 +140,7 @@ def contests(pattern: str) -> Iterator[tuple[str, Contest]]:
 def race(contest: Contest, seconds: float) -> list[float]:
     """The two take turns, and the shortest time of each counts. The first turn's results are compared."""
     calls = (contest.ours, contest.theirs)
-    for ours, theirs in zip(*(call() for call in calls), strict=True):
+    for ours, theirs in zip(contest.ours(), (contest.reference or contest.theirs)(), strict=True):
         error = (ours.double() - theirs.double()).norm() / theirs.double().norm()
         if not error <= TOLERANCES[theirs.dtype]:
             raise SystemExit(f"the results differ by {error:.2e} of their norm")

@@ -62,8 +62,11 @@ Value Partitioner::window(Emitter &emit, Slot slot, Shape shape,
 
 /// Puts `whole` in a ring of its own, with zeros up to a multiple of 16 along
 /// each axis: by a copy if it can, and otherwise from the groups' registers.
-Partitioner::Buffered &Partitioner::buffer(Value whole) {
-  if (auto *found = buffers.find(whole); found != buffers.end())
+/// With one buffer for all, it is there only for the dot `user`.
+Partitioner::Buffered &Partitioner::buffer(Value whole, tile::DotOp user) {
+  bool isBrief = thrift == Thrift::OneBuffer;
+  Value key = isBrief ? user : whole;
+  if (auto *found = buffers.find(key); found != buffers.end())
     return *found->second;
   Operation *op = whole.getDefiningOp();
   auto load = dyn_cast<tile::LoadOp>(op);
@@ -74,14 +77,19 @@ Partitioner::Buffered &Partitioner::buffer(Value whole) {
     layout = {team.rows(shapeOf(whole.getType())[0]), 'c'};
   Value value = isCopied ? Value() : share(whole, layout);
 
-  Emitter emit(op);
+  Emitter emit(isBrief ? user : op);
   Shape shape = shapeOf(whole.getType());
   int64_t warps = team.groups * sched::WarpsPerGroup;
-  Slot slot = Slot::advance(
-      emit,
-      declareRing(grid, op->getLoc(),
-                  load ? tile::nameOf(load.getView()) : "operand", shape,
-                  getElementTypeOrSelf(whole), isCopied ? 1 : warps, warps));
+  Type element = getElementTypeOrSelf(whole);
+  sched::RingOp ring = isBrief ? sharedOperands.lookup(element) : nullptr;
+  if (!ring)
+    ring =
+        declareRing(grid, op->getLoc(),
+                    load && !isBrief ? tile::nameOf(load.getView()) : "operand",
+                    shape, element, isCopied ? 1 : warps, warps);
+  if (isBrief)
+    sharedOperands[element] = ring;
+  Slot slot = Slot::advance(emit, ring);
   slot.waitFree(emit);
   if (isCopied) {
     auto copy = sched::CopyInOp::create(emit, load.getView(), load.getIndices(),
@@ -100,7 +108,7 @@ Partitioner::Buffered &Partitioner::buffer(Value whole) {
     sched::FenceOp::create(emit);
     slot.publish(emit);
   }
-  return *(buffers[whole] = std::make_unique<Buffered>(Buffered{slot, {}}));
+  return *(buffers[key] = std::make_unique<Buffered>(Buffered{slot, {}}));
 }
 
 /// Waits for each buffer just before its first use, and frees it after its
@@ -125,14 +133,15 @@ Value Partitioner::makeDot(tile::DotOp op) {
   Layout left{layout[0], 'c'}, right{'c', layout[1]};
   Value a = op.getA(), acc = op.getAcc() ? share(op.getAcc(), layout) : Value();
   Layout natural = layouts.natural(a);
-  bool inRegisters = !routes.isCopied(bufferedTileOf(a).getDefiningOp()) &&
-                     (natural.empty() || natural == left);
+  bool inRegisters = thrift == Thrift::OneBuffer ||
+                     (!routes.isCopied(bufferedTileOf(a).getDefiningOp()) &&
+                      (natural.empty() || natural == left));
   SmallVector<Buffered *, 2> read;
   if (inRegisters)
     a = share(a, left);
   else
     read.push_back(&buffer(bufferedTileOf(a)));
-  read.push_back(&buffer(bufferedTileOf(op.getB())));
+  read.push_back(&buffer(bufferedTileOf(op.getB()), op));
 
   Emitter emit(op);
   auto open = [&](Value operand, Buffered *buffered, const Layout &its) {

@@ -26,8 +26,9 @@ constexpr llvm::StringLiteral GroupsAttribute = "sched.groups";
 
 class Partitioner {
 public:
-  Partitioner(tile::GridOp grid, int64_t sharedBytes);
+  Partitioner(tile::GridOp grid, int64_t sharedBytes, Thrift thrift);
   void run();
+  void explain() const { routes.explain(); }
 
 private:
   using Value = mlir::Value;
@@ -79,7 +80,7 @@ private:
   void makeCopyOut(tile::StoreOp op, const Layout &layout);
   void makeScatter(tile::ScatterOp op);
   Value makeDot(tile::DotOp op);
-  Buffered &buffer(Value whole);
+  Buffered &buffer(Value whole, tile::DotOp user = {});
   Value window(Emitter &emit, Slot slot, Shape shape, const Layout &layout,
                bool transposed = false);
   void narrowToShare(Emitter &emit, tile::AccessOpInterface access, Shape shape,
@@ -89,10 +90,11 @@ private:
   tile::GridOp grid;
   Team team;
   Layouts layouts;
+  Thrift thrift;
   Routes routes;
   Value group;
   sched::RingOp scratch;
-  llvm::DenseMap<mlir::Type, sched::RingOp> staging;
+  llvm::DenseMap<mlir::Type, sched::RingOp> staging, sharedOperands;
   llvm::DenseMap<Value, std::map<Layout, Value>> shares;
   llvm::MapVector<Value, std::unique_ptr<Buffered>> buffers;
 };

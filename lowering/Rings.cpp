@@ -4,6 +4,7 @@ using namespace mlir;
 using namespace attile;
 using namespace attile::lowering;
 using sched::Barrier;
+using sched::RingOp;
 
 sched::RingOp lowering::declareRing(Operation *before, Location loc,
                                     StringRef name, ArrayRef<int64_t> shape,
@@ -31,6 +32,32 @@ void lowering::grow(sched::RingOp ring, ArrayRef<int64_t> shape) {
     roundUp(grown.front(), sched::SwizzleBytes / sched::PanelBytes);
   ring.getResult().setType(
       sched::RingType::get(type.getContext(), grown, type.getElementType()));
+}
+
+int64_t lowering::dataBytes(RingOp ring) {
+  return ring.getSlots() * sched::slotBytes(ring.getType());
+}
+
+int64_t lowering::layOut(ArrayRef<RingOp> rings) {
+  int64_t end = 0;
+  for (RingOp ring : rings) {
+    if (ring.getWriters() == 0) {
+      ring.setOffset(0);
+      end = std::max(end, dataBytes(ring));
+    }
+  }
+  int64_t barriers = 0;
+  for (int64_t alignment : {sched::SwizzleBytes, sched::PanelBytes}) {
+    for (RingOp ring : rings) {
+      if (ring.getWriters() == 0 ||
+          sched::alignmentOf(ring.getType()) != alignment)
+        continue;
+      ring.setOffset(end);
+      end += dataBytes(ring);
+      barriers += sched::barrierBytes(ring);
+    }
+  }
+  return end + barriers;
 }
 
 Slot Slot::advance(Emitter &emit, sched::RingOp ring) {

@@ -21,6 +21,11 @@ sched::RingOp declareRing(mlir::Operation *before, mlir::Location loc,
 /// Makes the ring's slots at least as large as `shape`, in whole panels.
 void grow(sched::RingOp ring, llvm::ArrayRef<int64_t> shape);
 
+int64_t dataBytes(sched::RingOp ring);
+/// Sets each ring's offset, and returns the bytes used. Rings with no barriers
+/// stage one store at a time, and so share their memory.
+int64_t layOut(llvm::ArrayRef<sched::RingOp> rings);
+
 /// One use of one slot.
 struct Slot {
   sched::RingOp ring;

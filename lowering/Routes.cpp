@@ -11,8 +11,6 @@ using namespace attile::lowering;
 
 /// The most dimensions of a tensor map.
 static constexpr unsigned MaxMapRank = 5;
-/// Kept back from shared memory for barriers and records of work.
-static constexpr int64_t ReservedBytes = 1024;
 
 Value lowering::untransposed(Value operand) {
   auto transpose = operand.getDefiningOp<tile::TransposeOp>();
@@ -83,8 +81,9 @@ static StringRef findObstacle(tile::AccessOpInterface access, bool rowsAreWhole,
     return "its last range ends at a place that only the device knows";
   if (!columnsAreWhole && !endsWithTile(access))
     return "the tile's width is not a whole number of panels";
-  bool slides = access.getBox().size() == 2 &&
-                (!rowsAreWhole || !tile::isKnownAtLaunch(access.getStops().front()));
+  bool slides =
+      access.getBox().size() == 2 &&
+      (!rowsAreWhole || !tile::isKnownAtLaunch(access.getStops().front()));
   if (rank + slides > MaxMapRank)
     return "it has too many axes";
   return {};
@@ -128,16 +127,20 @@ static int64_t footprint(Value tile) {
 }
 
 Routes::Routes(tile::GridOp grid, Team team, const Layouts &layouts,
-               int64_t sharedBytes) {
+               int64_t sharedBytes, Thrift thrift) {
   if (team.lanes != 0)
     return;
+  if (thrift != Thrift::None)
+    sharedBytes = 0;
   auto admit = [&](tile::AccessOpInterface access, StringRef obstacle) {
     if (obstacle.empty())
       copied.insert(access);
     else if (access.getBox().size() > 1)
-      emitRemark(access.getLoc())
-          << "'" << tile::nameOf(access.getView())
-          << "' goes through registers and not the copy engine: " << obstacle;
+      remarks.emplace_back(
+          access.getLoc(),
+          ("'" + tile::nameOf(access.getView()) +
+           "' goes through registers and not the copy engine: " + obstacle)
+              .str());
     return obstacle.empty();
   };
   constexpr StringRef NoRoom = "shared memory is full";
@@ -162,7 +165,8 @@ Routes::Routes(tile::GridOp grid, Team team, const Layouts &layouts,
         continue;
       reserve(tile);
       if (load)
-        admit(load, findObstacle(load, scalars));
+        admit(load, thrift == Thrift::OneBuffer ? NoRoom
+                                                : findObstacle(load, scalars));
     }
   });
 
@@ -185,4 +189,9 @@ Routes::Routes(tile::GridOp grid, Team team, const Layouts &layouts,
                                      store, team,
                                      layouts.naturalOrUsual(store.getValue())));
   });
+}
+
+void Routes::explain() const {
+  for (const auto &[location, text] : remarks)
+    emitRemark(location, text);
 }

@@ -8,6 +8,9 @@
 
 namespace attile::lowering {
 
+/// Kept back from shared memory for barriers and records of work.
+constexpr int64_t ReservedBytes = 1024;
+
 /// The tile that a dot's operand is, or is the transpose of.
 mlir::Value untransposed(mlir::Value operand);
 /// The tile whose buffer holds a dot's operand. The leading part of a loaded
@@ -17,11 +20,23 @@ mlir::Value bufferedTileOf(mlir::Value operand);
 /// Whether two accesses of one grid point to `view` might meet, one a store.
 bool needsOrdering(mlir::Value view);
 
+/// How much speed is given up so that the buffers fit in shared memory.
+enum class Thrift : uint8_t {
+  None,
+  /// Only the operands of dots have buffers.
+  OperandsOnly,
+  /// Nothing is copied, and each dot in turn writes its right operand to one
+  /// buffer. Whatever does not fit in registers then spills.
+  OneBuffer,
+};
+
 class Routes {
 public:
-  /// Remarks on each large access that misses the copy engine.
   Routes(tile::GridOp grid, Team team, const Layouts &layouts,
-         int64_t sharedBytes);
+         int64_t sharedBytes, Thrift thrift);
+
+  /// Remarks on each large access that misses the copy engine.
+  void explain() const;
 
   bool isCopied(mlir::Operation *access) const {
     return copied.contains(access);
@@ -31,6 +46,7 @@ public:
 
 private:
   llvm::DenseSet<mlir::Operation *> copied;
+  std::vector<std::pair<mlir::Location, std::string>> remarks;
   int64_t panels = 0;
 };
 

@@ -1,44 +1,19 @@
 // Gives rings more slots while shared memory lasts, and then lays them out.
 
-#include "dialect/Layout.h"
 #include "lowering/Passes.h"
+#include "lowering/Rings.h"
+
+#include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 using namespace attile;
+using namespace attile::lowering;
 using sched::RingOp;
 
 namespace attile::lowering {
 #define GEN_PASS_DEF_SCHEDALLOCATEPASS
 #include "lowering/Passes.h.inc"
 } // namespace attile::lowering
-
-static int64_t dataBytes(RingOp ring) {
-  return ring.getSlots() * sched::slotBytes(ring.getType());
-}
-
-/// Sets each ring's offset, and returns the bytes used. Rings with no barriers
-/// stage one store at a time, and so share their memory.
-static int64_t layOut(ArrayRef<RingOp> rings) {
-  int64_t end = 0;
-  for (RingOp ring : rings) {
-    if (ring.getWriters() == 0) {
-      ring.setOffset(0);
-      end = std::max(end, dataBytes(ring));
-    }
-  }
-  int64_t barriers = 0;
-  for (int64_t alignment : {sched::SwizzleBytes, sched::PanelBytes}) {
-    for (RingOp ring : rings) {
-      if (ring.getWriters() == 0 ||
-          sched::alignmentOf(ring.getType()) != alignment)
-        continue;
-      ring.setOffset(end);
-      end += dataBytes(ring);
-      barriers += sched::barrierBytes(ring);
-    }
-  }
-  return end + barriers;
-}
 
 /// Whether a ring is used in a loop of the kernel's own, and not only once for
 /// each grid point. A rotated loop also has uses outside, in its first step.
@@ -53,11 +28,16 @@ static bool isInInnerLoop(RingOp ring) {
 static void reportTooLarge(ArrayRef<RingOp> rings, int64_t needed,
                            int64_t limit) {
   RingOp largest = *std::ranges::max_element(rings, {}, dataBytes);
-  emitError(largest.getLoc())
-      << "the kernel's tiles need " << llvm::divideCeil(needed, 1024)
-      << " KB of shared memory, and the GPU has " << limit / 1024
-      << " KB for a block; this one takes "
-      << llvm::divideCeil(dataBytes(largest), 1024) << " KB. Use smaller tiles";
+  InFlightDiagnostic error = emitError(largest.getLoc());
+  error << "the kernel's tiles need " << llvm::divideCeil(needed, 1024)
+        << " KB of shared memory (";
+  llvm::ListSeparator comma;
+  for (RingOp ring : rings)
+    if (dataBytes(ring) >= 1024)
+      error << StringRef(comma) << ring.getName() << " "
+            << llvm::divideCeil(dataBytes(ring), 1024);
+  error << "), and the GPU has " << limit / 1024
+        << " KB for a block. Use smaller tiles";
 }
 
 namespace {
@@ -89,6 +69,13 @@ struct SchedAllocate : lowering::impl::SchedAllocatePassBase<SchedAllocate> {
     for (unsigned slots : {3, 4})
       deepen(slots, [](RingOp ring) {
         return sched::hasOneWriter(ring) && isInInnerLoop(ring);
+      });
+    // But small slots need to be many, to keep memory busy.
+    constexpr int64_t EnoughInFlight = 96 << 10;
+    for (unsigned slots : {5, 6, 7, 8})
+      deepen(slots, [&](RingOp ring) {
+        return sched::hasOneWriter(ring) && isInInnerLoop(ring) &&
+               layOut(rings) < EnoughInFlight;
       });
     layOut(rings);
   }

@@ -141,6 +141,12 @@ void WaitSinker::visit(Operation *op) {
         if (llvm::is_contained(flight.held, operand.getDefiningOp()))
           needed = std::max(needed, age + 1);
   });
+  // A ring that is filled again within the block must be released first.
+  if (auto wait = dyn_cast<sched::WaitOp>(op))
+    for (auto [age, flight] : llvm::enumerate(flying))
+      for (Operation *held : flight.held)
+        if (llvm::is_contained(held->getOperands(), wait.getRing()))
+          needed = std::max(needed, age + 1);
   if (op->hasTrait<OpTrait::IsTerminator>() || isa<LoopLikeOpInterface>(op))
     needed = flying.size();
   finish(needed, op);

@@ -19,9 +19,9 @@ static constexpr int OrderingPoint = 15;
 
 static bool isTile(Type type) { return isa<RankedTensorType>(type); }
 
-Partitioner::Partitioner(tile::GridOp grid, int64_t sharedBytes)
-    : grid(grid), team(Team::choose(grid)), layouts(grid, team),
-      routes(grid, team, layouts, sharedBytes) {}
+Partitioner::Partitioner(tile::GridOp grid, int64_t sharedBytes, Thrift thrift)
+    : grid(grid), team(Team::choose(grid)), layouts(grid, team), thrift(thrift),
+      routes(grid, team, layouts, sharedBytes, thrift) {}
 
 /// Makes a variable of control flow hold a share. Its old users see a cast,
 /// which stands for the whole tile until they are erased.
@@ -135,13 +135,26 @@ struct SchedPartition : lowering::impl::SchedPartitionPassBase<SchedPartition> {
   using Base::Base;
 
   void runOnOperation() override {
-    for (tile::GridOp grid : getOperation().getOps<tile::GridOp>()) {
+    tile::LaunchOp launch = getOperation();
+    if (launch.getOps<tile::GridOp>().empty())
+      return;
+    // Allocation reports a kernel that does not fit even in the last way.
+    for (Thrift thrift :
+         {Thrift::None, Thrift::OperandsOnly, Thrift::OneBuffer}) {
+      OwningOpRef<tile::LaunchOp> original = launch.clone();
+      tile::GridOp grid = *launch.getOps<tile::GridOp>().begin();
       // Tiles exist only in the grid's body. Canonicalisation hoists constants.
       auto first = grid.getBody()->begin();
       for (Operation &op : llvm::make_early_inc_range(*grid->getBlock()))
         if (llvm::any_of(op.getResultTypes(), isTile))
           op.moveBefore(grid.getBody(), first);
-      Partitioner(grid, sharedBytes).run();
+      Partitioner partitioner(grid, sharedBytes, thrift);
+      partitioner.run();
+      auto rings = llvm::to_vector(launch.getOps<sched::RingOp>());
+      if (layOut(rings) + ReservedBytes <= sharedBytes ||
+          thrift == Thrift::OneBuffer)
+        return partitioner.explain();
+      launch.getRegion().takeBody(original->getRegion());
     }
   }
 };

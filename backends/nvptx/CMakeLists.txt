@@ -1,6 +1,7 @@
 attile_layer(attile-nvptx MLIR
   SOURCES
     Barriers.cpp
+    Checks.cpp
     ControlFlow.cpp
     Elementwise.cpp
     GlobalMemory.cpp

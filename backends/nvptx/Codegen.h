@@ -32,17 +32,26 @@ private:
   /// The words that follow the operands.
   enum class Extra : uint8_t { Counter, FaultRecord, KernelNumber, Count };
 
+  struct Check {
+    Register holds;
+    size_t site;
+    Registers shown;
+  };
+
   const Registers &registers(Value value) const { return values.at(value); }
   Register scalar(Value value) const { return registers(value).front(); }
   void define(Value value, Registers held) { values[value] = std::move(held); }
 
-  // Kernel.cpp: the function, its parameter, its roles and its faults.
+  // Kernel.cpp: the function, its parameter and its roles.
   void declare();
   Register word(int64_t number, llvm::Type *type);
   Register word(Extra extra, llvm::Type *type);
   View viewOf(Value view);
   void emitRoles();
   void emitRole(sched::RoleOp role);
+  
+  // Checks.cpp
+  void reportChecks();
   void check(Register holds, mlir::Location loc, ErrorKind kind,
              llvm::StringRef format, llvm::ArrayRef<Register> shown);
   void emit(tile::AssertOp op);
@@ -146,6 +155,7 @@ private:
   llvm::DenseMap<Value, llvm::AllocaInst *> cursors;
   /// The register operands of each dot in flight, which must not be reused.
   std::deque<Registers> inFlight;
+  llvm::SmallVector<Check, 0> unreported;
 };
 
 /// The four words of a 16-bit tile that make the 16 by 16 block `step` of the

@@ -13,9 +13,12 @@ namespace scf = mlir::scf;
 void Codegen::emitBlock(mlir::Block &block) {
   for (mlir::Operation &op : block.without_terminator())
     emitAny(&op);
+  reportChecks();
 }
 
 void Codegen::emitAny(mlir::Operation *op) {
+  if (op->getNumRegions() || !(isa<tile::AssertOp>(op) || isMemoryEffectFree(op)))
+    reportChecks();
   auto result = [&](Register value) { define(op->getResult(0), {value}); };
   TypeSwitch<mlir::Operation *>(op)
       .Case<scf::ForOp, scf::WhileOp, scf::IfOp, mlir::arith::ConstantOp,

@@ -1,8 +1,7 @@
-// The kernel as a whole: its parameter, which threads run which role, and how a
-// failed check reaches the host. runtime/KernelImage.h is the other side.
+// The kernel as a whole: its parameter, and which threads run which role.
+// runtime/KernelImage.h is the other side.
 
 #include "backends/nvptx/Codegen.h"
-#include "dialect/Locations.h"
 #include "dialect/Views.h"
 
 #include "llvm/IR/IntrinsicsNVPTX.h"
@@ -188,56 +187,4 @@ mlir::LogicalResult Codegen::run() {
   initializeBarriers();
   emitRoles();
   return mlir::failure(hasFailed);
-}
-
-void Codegen::check(Register holds, mlir::Location loc, ErrorKind kind,
-                    StringRef format, ArrayRef<Register> shown) {
-  if (shown.size() > FaultRecord::MaxValues) {
-    emitError(loc) << "on a GPU, a message can show at most "
-                   << FaultRecord::MaxValues << " values";
-    hasFailed = true;
-    return;
-  }
-  FaultSite site{kind, format.str(), "", tile::placesOf<SourceLocation>(loc)};
-  for (Register value : shown)
-    site.values += value->getType()->isFloatTy()      ? 'f'
-                   : value->getType()->isIntegerTy(1) ? 'b'
-                                                      : 'i';
-  auto report = [&] {
-    Registers inputs{word(Extra::FaultRecord, thread.getInt64Ty()),
-                     word(Extra::KernelNumber, thread.getInt32Ty())};
-    std::string text =
-        formatv("{{ .reg .b32 old; .reg .pred p;\n\tatom.sys.global.cas.b32 "
-                "old, [$0], 0, 1;\n"
-                "\tsetp.eq.u32 p, old, 0;\n\t@p st.global.v2.b32 [$0+{0}], "
-                "{{$1, {1}};\n",
-                offsetof(FaultRecord, kernel), image.sites.size());
-    for (auto [number, value, letter] : enumerate(shown, site.values)) {
-      text += formatv("\t@p st.global.b64 [$0+{0}], ${1};\n",
-                      offsetof(FaultRecord, values) + number * WordBytes,
-                      inputs.size());
-      inputs.push_back(
-          letter == 'f' ? thread.CreateBitCast(
-                              thread.CreateFPExt(value, thread.getDoubleTy()),
-                              thread.getInt64Ty())
-                        : thread.CreateIntCast(value, thread.getInt64Ty(),
-                                               letter == 'i'));
-    }
-    text += formatv("\t@p st.release.sys.global.b32 [$0+{0}], 1; }",
-                    offsetof(FaultRecord, ready));
-    thread.effect(text, inputs);
-  };
-  thread.when(thread.CreateNot(holds), report, /*isRare=*/true);
-  image.sites.push_back(std::move(site));
-}
-
-void Codegen::emit(tile::AssertOp op) {
-  Registers shown;
-  for (Value value : op.getValues())
-    shown.push_back(isa<mlir::FloatType>(value.getType())
-                        ? thread.widen(scalar(value), value.getType())
-                        : scalar(value));
-  check(scalar(op.getCondition()), op.getLoc(),
-        op.getBounds() ? ErrorKind::Index : ErrorKind::Value, op.getFormat(),
-        shown);
 }

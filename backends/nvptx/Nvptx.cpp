@@ -9,6 +9,7 @@
 #include "llvm/IR/Verifier.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Pass.h"
+#include "llvm/Support/CommandLine.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/Transforms/Scalar.h"
 #include "llvm/Transforms/Utils.h"
@@ -30,6 +31,9 @@ static std::unique_ptr<TargetMachine> createMachine(StringRef arch) {
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
     LLVMInitializeNVPTXAsmPrinter();
+    // LLVM takes a GPU's registers to be unlimited, and would hoist all that it
+    // can out of loops. The assembler hoists what fits. This LLVM is our own.
+    cl::getRegisteredOptions()["disable-machine-licm"]->addOccurrence(0, "", "true");
     std::string unused;
     return TargetRegistry::lookupTarget(Nvptx, unused);
   }();
