@@ -22,6 +22,16 @@ target_precompile_headers(attile-mlir-headers PRIVATE
   <mlir/IR/PatternMatch.h> <mlir/Interfaces/FunctionInterfaces.h> <mlir/Pass/Pass.h>
   <llvm/ADT/TypeSwitch.h>)
 
+# The same for clang-tidy, which cannot read g++'s file, and looks for this one first.
+set(headers ${PROJECT_BINARY_DIR}/CMakeFiles/attile-mlir-headers.dir/cmake_pch.hxx)
+add_custom_command(
+  OUTPUT ${headers}.pch
+  COMMAND ${LLVM_TOOLS_BINARY_DIR}/clang++ -x c++-header -std=c++${CMAKE_CXX_STANDARD} -O1 -fPIC -w
+          -fvisibility=hidden -fvisibility-inlines-hidden -fpch-instantiate-templates
+          -isystem ${LLVM_INCLUDE_DIR} ${headers} -o ${headers}.pch -MD -MF ${headers}.pch.d
+  DEPFILE ${headers}.pch.d)
+add_custom_target(tidy-headers DEPENDS ${headers}.pch)
+
 # attile_layer(<name> [MLIR] SOURCES <file>... [USES <target>...])
 #
 # MLIR marks a library whose files include MLIR. They share the precompiled header, and are built

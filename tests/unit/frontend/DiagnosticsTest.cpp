@@ -44,18 +44,18 @@ static void expectErrors(const std::string &prefix, const std::string &indent,
   }
 }
 
-static const std::string Kernel = "@kernel\ndef k(x, y: InOut, n: int):\n";
+static const std::string kernelHead = "@kernel\ndef k(x, y: InOut, n: int):\n";
 
 static void inFile(const std::vector<Case> &cases) {
   expectErrors("", "", cases);
 }
 static void onHost(const std::vector<Case> &cases) {
-  expectErrors(Kernel, "  ", cases);
+  expectErrors(kernelHead, "  ", cases);
 }
 /// `t` is an (8, 16) tile of f32, `i` varies, and `rows` is a range of 4.
 static void inGrid(const std::vector<Case> &cases) {
-  expectErrors(Kernel + "  for i, rows in grid(n, tiles(8, 4)):\n"
-                        "    t = x[:, :]\n",
+  expectErrors(kernelHead + "  for i, rows in grid(n, tiles(8, 4)):\n"
+                            "    t = x[:, :]\n",
                "    ", cases);
 }
 
@@ -104,9 +104,9 @@ TEST(Diagnostics, Grammar) {
       {"$print(1)", "only imports, constants and functions"},
       {"@$kernal\ndef k(): pass", "did you mean 'kernel'?"},
       {"from $absent import a", "cannot read absent.tile", File},
-      {"from attile.language import $tils\n" + Kernel + "  pass",
+      {"from attile.language import $tils\n" + kernelHead + "  pass",
        "did you mean 'tiles'?"},
-      {"a = $zeros(4)\n" + Kernel + "  pass", "only constants"},
+      {"a = $zeros(4)\n" + kernelHead + "  pass", "only constants"},
   });
 }
 
@@ -124,7 +124,7 @@ TEST(Diagnostics, Parameters) {
        Type},
       {"@kernel\ndef k(x, *$rest): pass", "no '*' parameter"},
       {"@kernel\ndef k(x, y, $n=range(3)): pass", "cannot be the default"},
-      {"@kernel\ndef w(a: InOut): pass\n" + Kernel + "  $w(x)",
+      {"@kernel\ndef w(a: InOut): pass\n" + kernelHead + "  $w(x)",
        "x is read-only"},
   });
 }
