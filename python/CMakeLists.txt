@@ -21,6 +21,10 @@ foreach(source IN LISTS sources)
 endforeach()
 
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
+# What an installer would write, so that pytest finds the plugin there too.
+file(CONFIGURE OUTPUT attile.dist-info/METADATA CONTENT "Name: attile\nVersion: ${PROJECT_VERSION}\n")
+file(CONFIGURE OUTPUT attile.dist-info/entry_points.txt
+     CONTENT "[pytest11]\nattile.pytest_plugin = attile.pytest_plugin\n")
 
 nanobind_add_module(attile-python NOMINSIZE NB_SUPPRESS_WARNINGS Converter.cpp Core.cpp)
 target_link_libraries(attile-python PRIVATE attile)
