@@ -113,6 +113,9 @@ struct CallOptions {
 
   /// Runs in the interpreter, even if the tensors must be copied from a GPU.
   bool interpret = false;
+  /// Runs on GPU 0 if the tensors are on the CPU, and copies them there and
+  /// back.
+  bool offload = false;
   /// The GPU to compile for, such as "sm_90a", if not the tensors' own. The
   /// interpreter then runs that GPU's scheduled IR, and checks its barriers.
   std::string arch;

@@ -146,17 +146,20 @@ Expected<> Call::interpret(const CallOptions &options) {
   return {};
 }
 
-Expected<> Call::interpretCopies(Gpu::Queue &queue,
-                                 const CallOptions &options) {
-  Mirror mirror(queue);
+/// Runs on the other kind of device than the tensors are on.
+Expected<> Call::runOnCopies(Gpu &gpu, Gpu::Queue &queue,
+                             const CallOptions &options) {
+  Mirror mirror(queue, binding.device.isGpu() ? Device() : Device{0});
   for (std::size_t i = 0; i < binding.inputs.size(); ++i)
     if (auto *view = std::get_if<TensorView>(&binding.inputs[i]))
       mirror.add(*view, binding.origins[i].written);
   for (std::size_t i = 0; i < buffers.size(); ++i)
     mirror.add(buffers[i], plan.allocations[i].isResult);
-  ATTILE_TRY(mirror.download());
-  ATTILE_TRY(interpret(options));
-  return mirror.upload();
+  ATTILE_TRY(mirror.fetch());
+  ATTILE_TRY(binding.device.isGpu() ? interpret(options)
+                                    : launch(gpu, queue, options));
+  ATTILE_TRY(mirror.writeBack());
+  return queue.takeFault();
 }
 
 Expected<> Call::launch(Gpu &gpu, Gpu::Queue &queue,
@@ -175,7 +178,11 @@ Expected<> Call::launch(Gpu &gpu, Gpu::Queue &queue,
   }
   // Launches on one stream run in turn, so they share one counter.
   void *counter = nullptr;
-  if (drawsWork) {
+  std::shared_ptr<void> ownCounter;
+  if (drawsWork && !binding.device.isGpu()) {
+    ATTILE_ASSIGN(ownCounter, queue.allocate(4));
+    counter = ownCounter.get();
+  } else if (drawsWork) {
     if (!workspace.data)
       ATTILE_TRY(allocateWorkspace(options));
     counter = static_cast<std::byte *>(workspace.data) + counterOffset;
@@ -199,8 +206,9 @@ Expected<> Call::run(Gpu *gpu, bool interpreted, const CallOptions &options) {
     ATTILE_TRY(allocateWorkspace(options));
   if (!gpu)
     return interpret(options);
-  return interpreted ? interpretCopies(*queue, options)
-                     : launch(*gpu, *queue, options);
+  return interpreted == binding.device.isGpu()
+             ? runOnCopies(*gpu, *queue, options)
+             : launch(*gpu, *queue, options);
 }
 
 Expected<Compiled> Call::compile(std::string_view arch, Stage last,

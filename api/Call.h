@@ -19,8 +19,8 @@ public:
   /// Checks the arguments and sizes the memory. Everything else needs it.
   Expected<> layOut();
 
-  /// `gpu` is where the tensors are, or null. Nothing is written unless every
-  /// launch compiles.
+  /// `gpu` has the tensors or runs the call, or is null. Nothing is written
+  /// unless every launch compiles.
   Expected<> run(Gpu *gpu, bool interpret, const CallOptions &options);
 
   Expected<Compiled> compile(std::string_view arch, Stage last,
@@ -46,7 +46,8 @@ private:
   Expected<> fillBuffers(Gpu::Queue *queue) const;
   std::vector<Launch> launches() const;
   Expected<> interpret(const CallOptions &options);
-  Expected<> interpretCopies(Gpu::Queue &queue, const CallOptions &options);
+  Expected<> runOnCopies(Gpu &gpu, Gpu::Queue &queue,
+                         const CallOptions &options);
   Expected<> launch(Gpu &gpu, Gpu::Queue &queue, const CallOptions &options);
   Value collect(const Plan::Value &value, Results &results) const;
 

@@ -25,8 +25,8 @@ struct Placement {
 
 static Expected<Placement> place(Device device, const CallOptions &options) {
   Placement placement;
-  if (device.isGpu()) {
-    ATTILE_ASSIGN(placement.gpu, Gpu::get(device.gpu));
+  if (device.isGpu() || (options.offload && !options.interpret)) {
+    ATTILE_ASSIGN(placement.gpu, Gpu::get(std::max(device.gpu, 0)));
     placement.interpreted = options.interpret;
   }
   if (options.blocks < 1)
@@ -160,15 +160,21 @@ const std::vector<Parameter> &Kernel::parameters() const {
 
 Results Kernel::operator()(const Arguments &arguments,
                            const CallOptions &options) const {
-  const char *setting = std::getenv("ATTILE_INTERPRET");
-  std::string_view always = setting ? setting : "";
-  if (always.empty() || always == "0") [[likely]]
-    return state->orRaiseFor(arguments, state->call(arguments, options));
-  CallOptions changed = options;
-  changed.interpret = true;
-  if (always != "1")
-    changed.arch = always;
-  return state->orRaiseFor(arguments, state->call(arguments, changed));
+  std::optional<CallOptions> changed;
+  for (auto [variable, flag] :
+       {std::pair("ATTILE_OFFLOAD", &CallOptions::offload),
+        std::pair("ATTILE_INTERPRET", &CallOptions::interpret)}) {
+    const char *setting = std::getenv(variable);
+    std::string_view always = setting ? setting : "";
+    if (always.empty() || always == "0") [[likely]]
+      continue;
+    changed.emplace(options).*flag = true;
+    if (always != "1" &&
+        (flag == &CallOptions::interpret || !options.interpret))
+      changed->arch = always;
+  }
+  return state->orRaiseFor(
+      arguments, state->call(arguments, changed ? *changed : options));
 }
 
 Compiled Kernel::compile(const Arguments &arguments, const std::string &arch,

@@ -83,6 +83,12 @@ static Expected<Tensor> allocateLike(std::uintptr_t address, std::int64_t bytes,
   return block;
 }
 
+static Expected<> transfer(Gpu::Queue &queue, bool toGpu, void *to,
+                           const void *from, std::size_t bytes) {
+  return toGpu ? queue.upload(to, from, bytes)
+               : queue.download(to, from, bytes);
+}
+
 Expected<> fill(const TensorView &view, const Operand &value,
                 Gpu::Queue *queue) {
   ATTILE_ASSIGN(std::int64_t bytes, bytesOf(view));
@@ -118,9 +124,8 @@ Tensor Tensor::to(Device target, void *stream) const {
   Tensor block = orRaise(allocateLike(begin, end - begin, target, stream));
   Gpu::Queue queue(*orRaise(Gpu::get(std::max(target.gpu, device.gpu))),
                    stream);
-  orRaise(target.isGpu()
-              ? queue.upload(block.data, pointerTo(begin), end - begin)
-              : queue.download(block.data, pointerTo(begin), end - begin));
+  orRaise(transfer(queue, target.isGpu(), block.data, pointerTo(begin),
+                   end - begin));
   std::uintptr_t first =
       begin == end ? 0 : reinterpret_cast<std::uintptr_t>(data) - begin;
   void *copy = static_cast<std::byte *>(block.data) + first;
@@ -135,15 +140,17 @@ void Mirror::add(TensorView &view, bool written) {
     entries.push_back({&view, begin, end, written});
 }
 
-Expected<> Mirror::download() {
+Expected<> Mirror::fetch() {
   std::ranges::sort(entries, {}, &Entry::begin);
   for (auto first = entries.begin(); first != entries.end();) {
     std::uintptr_t begin = first->begin, end = first->end;
     auto last = first;
     for (; last != entries.end() && last->begin < end; ++last)
       end = std::max(end, last->end);
-    ATTILE_ASSIGN(Tensor block, allocateLike(begin, end - begin, {}, nullptr));
-    ATTILE_TRY(queue.download(block.data, pointerTo(begin), end - begin));
+    ATTILE_ASSIGN(Tensor block,
+                  allocateLike(begin, end - begin, here, nullptr));
+    ATTILE_TRY(transfer(queue, here.isGpu(), block.data, pointerTo(begin),
+                        end - begin));
     auto *copy = static_cast<std::byte *>(block.data);
     for (; first != last; ++first) {
       first->copy = copy + (first->begin - begin);
@@ -155,11 +162,11 @@ Expected<> Mirror::download() {
   return {};
 }
 
-Expected<> Mirror::upload() {
+Expected<> Mirror::writeBack() {
   for (const Entry &entry : entries)
     if (entry.written)
-      ATTILE_TRY(queue.upload(pointerTo(entry.begin), entry.copy,
-                              entry.end - entry.begin));
+      ATTILE_TRY(transfer(queue, !here.isGpu(), pointerTo(entry.begin),
+                          entry.copy, entry.end - entry.begin));
   return {};
 }
 

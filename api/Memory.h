@@ -23,18 +23,18 @@ Expected<Tensor> allocate(Tensor layout, void *stream);
 Expected<> fill(const TensorView &view, const Operand &value,
                 Gpu::Queue *queue);
 
-/// Copies on the CPU of tensors on a GPU. Tensors that overlap there overlap
-/// here, and each is aligned as it is there.
+/// Copies on the CPU of tensors on a GPU, or the reverse. Tensors that overlap
+/// there overlap here, and each is aligned as it is there.
 class Mirror {
 public:
-  explicit Mirror(Gpu::Queue &queue) : queue(queue) {}
+  Mirror(Gpu::Queue &queue, Device here) : queue(queue), here(here) {}
 
   /// `view` must outlive the mirror.
   void add(TensorView &view, bool written);
   /// Points each view that was added at its copy.
-  Expected<> download();
+  Expected<> fetch();
   /// Copies back the tensors that were added as `written`.
-  Expected<> upload();
+  Expected<> writeBack();
 
 private:
   struct Entry {
@@ -44,6 +44,7 @@ private:
     std::byte *copy = nullptr;
   };
   Gpu::Queue &queue;
+  Device here;
   std::vector<Entry> entries;
   std::vector<Tensor> blocks;
 };

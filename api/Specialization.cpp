@@ -5,6 +5,7 @@
 #include "backends/plan/Translate.h"
 #include "dialect/Locations.h"
 #include "dialect/Sched.h"
+#include "dialect/Views.h"
 #include "lowering/Pipelines.h"
 #include "runtime/ImageCache.h"
 #include "runtime/Parameters.h"
@@ -82,7 +83,7 @@ public:
     module->push_back(launch);
     for (unsigned i = 0; i < alignment.size(); ++i)
       if (alignment[i])
-        lowering::setAligned(launch, i);
+        tile::setAligned(launch, i);
   }
 
   Expected<> optimize() {

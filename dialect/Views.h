@@ -19,8 +19,8 @@ bool isWritten(mlir::Value view);
 /// argument. A tensor map can end there.
 bool isKnownAtLaunch(mlir::Value scalar);
 
-/// The format of the message that `what`, which has fields of its own, is outside
-/// an axis of `view`. Its last field is the extent.
+/// The format of the message that `what`, which has fields of its own, is
+/// outside an axis of `view`. Its last field is the extent.
 std::string outsideFormat(llvm::StringRef what, mlir::Value view, size_t axis);
 
 } // namespace attile::tile

@@ -1,6 +1,5 @@
 #include "lowering/Pipelines.h"
 
-#include "dialect/Views.h"
 #include "lowering/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -16,10 +15,6 @@ std::optional<Target> lowering::findTarget(StringRef arch) {
     return Target{
         .arch = arch.str(), .sharedBytes = 227 << 10, .cacheBytes = 32 << 20};
   return std::nullopt;
-}
-
-void lowering::setAligned(tile::LaunchOp launch, unsigned argument) {
-  tile::setAligned(launch, argument);
 }
 
 static void addCleanup(OpPassManager &passes) {

@@ -21,10 +21,6 @@ struct Target {
 /// The target called `arch`, such as "sm_90a", if there is one.
 std::optional<Target> findTarget(llvm::StringRef arch);
 
-/// Compiles in that the last axis of the view `argument` has stride 1, and that
-/// its address and other strides are multiples of 16 bytes, none negative.
-void setAligned(tile::LaunchOp launch, unsigned argument);
-
 /// Prepares tile IR for any back end: simplifies it, fuses products with their
 /// sums, and turns predicates into loop bounds and scalar tests.
 mlir::LogicalResult optimize(tile::LaunchOp launch);

@@ -51,9 +51,9 @@ std::optional<Rotation> Rotation::of(scf::ForOp loop) {
     if (isa<sched::AdvanceOp, sched::DotWaitOp>(op))
       llvm::append_range(parts.headResults, op->getResults());
 
-  parts.tailPart = Excerpt(
-      withProtocol(parts.lastDot), loop->getParentOfType<sched::RoleOp>(),
-      isCheapScalar);
+  parts.tailPart =
+      Excerpt(withProtocol(parts.lastDot),
+              loop->getParentOfType<sched::RoleOp>(), isCheapScalar);
   for (Value input : parts.tailPart.inputs())
     if (input != parts.lastDot.getAcc())
       parts.tailExtras.push_back(input);
@@ -160,11 +160,12 @@ Values Rotation::middle(Emitter &emit, Value counter, ValueRange headed,
 
 Values Rotation::finish(Emitter &emit, Value first, ValueRange headed) const {
   Values initial = middle(emit, first, headed, loop.getInitArgs());
-  return sequence.after(emit, first, initial, [&](Value counter, ValueRange state) {
-    Values carried(state);
-    Values results = head(emit, counter, &carried);
-    return middle(emit, counter, results, carried);
-  });
+  return sequence.after(emit, first, initial,
+                        [&](Value counter, ValueRange state) {
+                          Values carried(state);
+                          Values results = head(emit, counter, &carried);
+                          return middle(emit, counter, results, carried);
+                        });
 }
 
 bool Rotation::isTailSelfContained() const {

@@ -55,7 +55,6 @@ public:
   void deepenRings() const;
 
 private:
-  
   Values middle(Emitter &emit, mlir::Value counter, mlir::ValueRange headed,
                 mlir::ValueRange carried) const;
   void takeTurn(Emitter &emit, mlir::Operation *first,

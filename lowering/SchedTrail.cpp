@@ -1,8 +1,8 @@
 // A dot whose operand is written by all the groups makes each wait for the
-// slowest, so they run in step and leave the tensor cores idle together. If that
-// dot ends a loop's step, this pass lets it trail into the next one, when its
-// operand has long been ready. It is started before that step's last dots, and
-// what uses its result runs beside them.
+// slowest, so they run in step and leave the tensor cores idle together. If
+// that dot ends a loop's step, this pass lets it trail into the next one, when
+// its operand has long been ready. It is started before that step's last dots,
+// and what uses its result runs beside them.
 //
 // A dot can trail if:
 //  1. it is the last of its step, and waits for a ring that the groups write;
@@ -50,7 +50,8 @@ static bool mayTrail(Operation *op) {
     return copy.getAdd();
   if (auto store = dyn_cast<tile::StoreOp>(op))
     return store.getAdd();
-  return isPure(op) || isa<sched::CopyWaitOp, sched::WriteOp, sched::FenceOp>(op);
+  return isPure(op) ||
+         isa<sched::CopyWaitOp, sched::WriteOp, sched::FenceOp>(op);
 }
 
 std::optional<Trail> Trail::of(scf::ForOp loop) {
@@ -70,12 +71,14 @@ std::optional<Trail> Trail::of(scf::ForOp loop) {
     return std::nullopt;
   trail.ring = sched::ringOf(cast<sched::ArriveOp>(ops.back()).getRing());
   Operation *yield = steps->block()->getTerminator();
-  for (Operation *op = ops.back()->getNextNode(); op != yield; op = op->getNextNode()) {
+  for (Operation *op = ops.back()->getNextNode(); op != yield;
+       op = op->getNextNode()) {
     if (!mayTrail(op))
       return std::nullopt;
     ops.push_back(op);
   }
-  if (sched::hasOneWriter(trail.ring) || llvm::any_of(steps->results(), [&](Value carried) {
+  if (sched::hasOneWriter(trail.ring) ||
+      llvm::any_of(steps->results(), [&](Value carried) {
         return llvm::is_contained(ops, carried.getDefiningOp());
       }))
     return std::nullopt;
@@ -97,10 +100,13 @@ IRMapping Trail::inputsIn(ValueRange state) {
   return values;
 }
 
-Values Trail::emitStep(Emitter &emit, Value counter, ValueRange state, bool owes) {
-  IRMapping values = steps.begin(emit, counter, state.take_front(loop.getNumResults()));
+Values Trail::emitStep(Emitter &emit, Value counter, ValueRange state,
+                       bool owes) {
+  IRMapping values =
+      steps.begin(emit, counter, state.take_front(loop.getNumResults()));
   IRMapping owed = inputsIn(state);
-  ArrayRef<Operation *> rest = owes ? late.operations() : ArrayRef<Operation *>();
+  ArrayRef<Operation *> rest =
+      owes ? late.operations() : ArrayRef<Operation *>();
   auto emitOwedThrough = [&](Operation *last) {
     for (Operation *op = nullptr; op != last && !rest.empty();)
       emit.clone(*(op = rest.consume_front()), owed);
@@ -127,7 +133,8 @@ void Trail::apply() {
   Emitter emit(loop);
   Value first = steps.first(emit);
   auto run = [&] {
-    Values state = steps.after(emit, first, emitStep(emit, first, loop.getInitArgs(), false),
+    Values state = steps.after(emit, first,
+                               emitStep(emit, first, loop.getInitArgs(), false),
                                [&](Value counter, ValueRange before) {
                                  return emitStep(emit, counter, before, true);
                                });
@@ -136,8 +143,9 @@ void Trail::apply() {
     state.truncate(loop.getNumResults());
     return state;
   };
-  loop.replaceAllUsesWith(emit.branch(steps.exists(emit, first), loop.getResultTypes(), run,
-                                      [&] { return Values(loop.getInitArgs()); }));
+  loop.replaceAllUsesWith(
+      emit.branch(steps.exists(emit, first), loop.getResultTypes(), run,
+                  [&] { return Values(loop.getInitArgs()); }));
   loop.erase();
 }
 

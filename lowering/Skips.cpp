@@ -11,17 +11,19 @@ static bool onlyReads(Operation &op) {
 }
 
 SmallVector<Value> Skip::carriedBy(Block *side) {
-  SmallVector<Value> carried(branch->getBlock()->getTerminator()->getOperands());
+  SmallVector<Value> carried(
+      branch->getBlock()->getTerminator()->getOperands());
   for (Value &value : carried)
     if (value.getDefiningOp() == branch)
-      value = side->getTerminator()->getOperand(cast<OpResult>(value).getResultNumber());
+      value = side->getTerminator()->getOperand(
+          cast<OpResult>(value).getResultNumber());
   return carried;
 }
 
 std::optional<Skip> attile::lowering::findSkip(scf::ForOp loop) {
   Operation *yield = loop.getBody()->getTerminator();
   auto branch = dyn_cast_if_present<scf::IfOp>(yield->getPrevNode());
-  if (!branch || 
+  if (!branch ||
       !std::all_of(loop.getBody()->begin(), branch->getIterator(), onlyReads))
     return std::nullopt;
   auto doesNothing = [&](Block *side) {

@@ -47,7 +47,8 @@ SmallVector<Operation *> lowering::withProtocol(sched::DotOp dot) {
 }
 
 bool lowering::isCheapScalar(Operation *op) {
-  return isPure(op) && op->getNumResults() == 1 && !isa<RankedTensorType>(op->getResult(0).getType());
+  return isPure(op) && op->getNumResults() == 1 &&
+         !isa<RankedTensorType>(op->getResult(0).getType());
 }
 
 std::optional<Steps> Steps::of(scf::ForOp loop) {
@@ -66,8 +67,10 @@ std::optional<Steps> Steps::of(scf::ForOp loop) {
     return steps;
   if (!steps.condition.getDefiningOp())
     return std::nullopt;
-  steps.test = Excerpt(steps.condition.getDefiningOp(), loop, [](Operation *) { return true; });
-  return steps.test.needsOnly(loop.getInductionVar()) ? std::optional(steps) : std::nullopt;
+  steps.test = Excerpt(steps.condition.getDefiningOp(), loop,
+                       [](Operation *) { return true; });
+  return steps.test.needsOnly(loop.getInductionVar()) ? std::optional(steps)
+                                                      : std::nullopt;
 }
 
 Value Steps::isLive(Emitter &emit, Value counter) const {
@@ -96,28 +99,33 @@ Value Steps::first(Emitter &emit) const {
   };
   return emit
       .loop(loop.getLowerBound(), isSkipped,
-            [&](ValueRange counter) { return Values{emit.add(counter[0], loop.getStep())}; })
+            [&](ValueRange counter) {
+              return Values{emit.add(counter[0], loop.getStep())};
+            })
       .front();
 }
 
-IRMapping Steps::begin(Emitter &emit, Value counter, ValueRange variables) const {
+IRMapping Steps::begin(Emitter &emit, Value counter,
+                       ValueRange variables) const {
   IRMapping values;
   values.map(loop.getInductionVar(), counter);
   values.map(loop.getRegionIterArgs(), variables);
   if (condition)
-    for (Operation &op : llvm::make_range(loop.getBody()->begin(), work->getParentOp()->getIterator()))
+    for (Operation &op : llvm::make_range(loop.getBody()->begin(),
+                                          work->getParentOp()->getIterator()))
       emit.clone(op, values);
   return values;
 }
 
 Values Steps::after(Emitter &emit, Value counter, ValueRange initial,
                     function_ref<Values(Value, ValueRange)> step) const {
-  return emit.count(emit.add(counter, loop.getStep()), loop.getUpperBound(), loop.getStep(), initial,
-                    [&](Value next, ValueRange state) {
+  return emit.count(emit.add(counter, loop.getStep()), loop.getUpperBound(),
+                    loop.getStep(), initial, [&](Value next, ValueRange state) {
                       if (!condition)
                         return step(next, state);
                       return emit.branch(
-                          isLive(emit, next), state.getTypes(), [&] { return step(next, state); },
+                          isLive(emit, next), state.getTypes(),
+                          [&] { return step(next, state); },
                           [&] { return Values(state); });
                     });
 }

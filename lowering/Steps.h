@@ -23,7 +23,9 @@ public:
   llvm::ArrayRef<mlir::Operation *> operations() const {
     return ops.getArrayRef();
   }
-  bool needsOnly(mlir::Value input) const { return needs.size() == needs.count(input); }
+  bool needsOnly(mlir::Value input) const {
+    return needs.size() == needs.count(input);
+  }
   void emitWith(Emitter &emit, mlir::IRMapping &values) const;
 
 private:
@@ -55,11 +57,13 @@ public:
   mlir::Value exists(Emitter &emit, mlir::Value counter) const;
 
   /// Emits what comes before a step's own block.
-  mlir::IRMapping begin(Emitter &emit, mlir::Value counter, mlir::ValueRange variables) const;
+  mlir::IRMapping begin(Emitter &emit, mlir::Value counter,
+                        mlir::ValueRange variables) const;
 
   /// `state = step(counter, state)` for each step after the one at `counter`.
-  Values after(Emitter &emit, mlir::Value counter, mlir::ValueRange initial,
-               llvm::function_ref<Values(mlir::Value, mlir::ValueRange)> step) const;
+  Values
+  after(Emitter &emit, mlir::Value counter, mlir::ValueRange initial,
+        llvm::function_ref<Values(mlir::Value, mlir::ValueRange)> step) const;
 
 private:
   mlir::Value isLive(Emitter &emit, mlir::Value counter) const;

@@ -54,19 +54,22 @@ static Value countSkipped(Emitter &emit, Value total,
       .front();
 }
 
-/// Moves out of `outer` the scalar code for `value`, as far as it is the same in
-/// every iteration. It is safe to run early: a search always ends, and the front
-/// end has guarded every division. Returns whether all of it moved.
-static bool hoist(Value value, scf::ForOp outer, const DenseSet<Operation *> &searches) {
+/// Moves out of `outer` the scalar code for `value`, as far as it is the same
+/// in every iteration. It is safe to run early: a search always ends, and the
+/// front end has guarded every division. Returns whether all of it moved.
+static bool hoist(Value value, scf::ForOp outer,
+                  const DenseSet<Operation *> &searches) {
   if (outer.isDefinedOutsideOfLoop(value))
     return true;
   Operation *op = value.getDefiningOp();
-  if (!op || !isMemoryEffectFree(op) || isa<RankedTensorType>(value.getType()) ||
+  if (!op || !isMemoryEffectFree(op) ||
+      isa<RankedTensorType>(value.getType()) ||
       (op->getNumRegions() && !searches.contains(op)))
     return false;
   SetVector<Value> used(op->operand_begin(), op->operand_end());
   getUsedValuesDefinedAbove(op->getRegions(), used);
-  if (!llvm::all_of(used, [&](Value operand) { return hoist(operand, outer, searches); }))
+  if (!llvm::all_of(
+          used, [&](Value operand) { return hoist(operand, outer, searches); }))
     return false;
   op->moveBefore(outer);
   return true;
@@ -79,9 +82,10 @@ static void bound(scf::ForOp loop, Skip skip) {
     return allSkipped(emit, loop, skip, first,
                       emit.add(first, emit.sub(width, 1)));
   };
-  Value passed = countSkipped(emit, emit.sub(end, begin), [&](Value n, Value width) {
-    return skipped(emit.add(begin, n), width);
-  });
+  Value passed =
+      countSkipped(emit, emit.sub(end, begin), [&](Value n, Value width) {
+        return skipped(emit.add(begin, n), width);
+      });
   Value first = emit.add(begin, passed);
   Value dropped =
       countSkipped(emit, emit.sub(end, first), [&](Value n, Value width) {
@@ -90,8 +94,10 @@ static void bound(scf::ForOp loop, Skip skip) {
   loop.setLowerBound(first);
   loop.setUpperBound(emit.sub(end, dropped));
 
-  DenseSet<Operation *> searches{passed.getDefiningOp(), dropped.getDefiningOp()};
-  for (auto outer = loop->getParentOfType<scf::ForOp>(); outer; outer = outer->getParentOfType<scf::ForOp>())
+  DenseSet<Operation *> searches{passed.getDefiningOp(),
+                                 dropped.getDefiningOp()};
+  for (auto outer = loop->getParentOfType<scf::ForOp>(); outer;
+       outer = outer->getParentOfType<scf::ForOp>())
     hoist(loop.getUpperBound(), outer, searches);
 }
 

@@ -37,7 +37,8 @@ private:
 
 static void require(Emitter &emit, Value condition, StringRef what, Value view,
                     unsigned axis, ValueRange values) {
-  tile::AssertOp::create(emit, condition, tile::outsideFormat(what, view, axis), values, /*bounds=*/true);
+  tile::AssertOp::create(emit, condition, tile::outsideFormat(what, view, axis),
+                         values, /*bounds=*/true);
 }
 
 Bounds Checker::boundsOf(Emitter &emit, Value view, unsigned axis) {

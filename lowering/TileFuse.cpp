@@ -80,7 +80,8 @@ static LogicalResult fuseRounding(arith::TruncFOp rounding,
   return success();
 }
 
-/// Whether `value` is a product of narrow floats, through elementwise arithmetic.
+/// Whether `value` is a product of narrow floats, through elementwise
+/// arithmetic.
 static bool isNarrowProduct(Value value, unsigned depth) {
   Operation *op = value.getDefiningOp();
   if (auto dot = dyn_cast_if_present<tile::DotOp>(op))
@@ -97,7 +98,8 @@ static LogicalResult relaxTanh(math::TanhOp tanh, PatternRewriter &rewriter) {
   if (tanh.getFastmath() == arith::FastMathFlags::afn ||
       !isNarrowProduct(tanh.getOperand(), /*depth=*/6))
     return failure();
-  rewriter.modifyOpInPlace(tanh, [&] { tanh.setFastmath(arith::FastMathFlags::afn); });
+  rewriter.modifyOpInPlace(
+      tanh, [&] { tanh.setFastmath(arith::FastMathFlags::afn); });
   return success();
 }
 

@@ -12,6 +12,7 @@ function(attile_unit_test name)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT ATTILE_VERIFY=1)
 endfunction()
 
+add_subdirectory(simulator)
 file(GLOB suites CONFIGURE_DEPENDS unit/*/CMakeLists.txt)
 foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)

@@ -31,8 +31,10 @@ void Codegen::check(Register holds, mlir::Location loc, ErrorKind kind,
 /// A value as the record holds it.
 static Register toWord(Thread &thread, Register value) {
   if (value->getType()->isFloatTy())
-    return thread.CreateBitCast(thread.CreateFPExt(value, thread.getDoubleTy()), thread.getInt64Ty());
-  return thread.CreateIntCast(value, thread.getInt64Ty(), !value->getType()->isIntegerTy(1));
+    return thread.CreateBitCast(thread.CreateFPExt(value, thread.getDoubleTy()),
+                                thread.getInt64Ty());
+  return thread.CreateIntCast(value, thread.getInt64Ty(),
+                              !value->getType()->isIntegerTy(1));
 }
 
 void Codegen::reportChecks() {
@@ -52,8 +54,10 @@ void Codegen::reportChecks() {
       for (auto [later, value] : zip(shown, one.shown))
         later = later->getType() == value->getType()
                     ? thread.CreateSelect(one.holds, later, value)
-                    : thread.CreateSelect(one.holds, toWord(thread, later), toWord(thread, value));
-      append_range(shown, drop_begin(one.shown, std::min(shown.size(), one.shown.size())));
+                    : thread.CreateSelect(one.holds, toWord(thread, later),
+                                          toWord(thread, value));
+      append_range(shown, drop_begin(one.shown,
+                                     std::min(shown.size(), one.shown.size())));
     }
     Registers inputs{word(Extra::FaultRecord, thread.getInt64Ty()),
                      word(Extra::KernelNumber, thread.getInt32Ty()), site};
@@ -64,10 +68,12 @@ void Codegen::reportChecks() {
                                offsetof(FaultRecord, kernel));
     for (auto [number, value] : enumerate(shown)) {
       text += formatv("\t@p st.global.b64 [$0+{0}], ${1};\n",
-                      offsetof(FaultRecord, values) + number * sizeof(int64_t), inputs.size());
+                      offsetof(FaultRecord, values) + number * sizeof(int64_t),
+                      inputs.size());
       inputs.push_back(toWord(thread, value));
     }
-    text += formatv("\t@p st.release.sys.global.b32 [$0+{0}], 1; }", offsetof(FaultRecord, ready));
+    text += formatv("\t@p st.release.sys.global.b32 [$0+{0}], 1; }",
+                    offsetof(FaultRecord, ready));
     thread.effect(text, inputs);
   };
   thread.when(thread.CreateNot(allHold), report, /*isRare=*/true);

@@ -49,7 +49,7 @@ private:
   View viewOf(Value view);
   void emitRoles();
   void emitRole(sched::RoleOp role);
-  
+
   // Checks.cpp
   void reportChecks();
   void check(Register holds, mlir::Location loc, ErrorKind kind,

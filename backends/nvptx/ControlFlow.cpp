@@ -17,7 +17,8 @@ void Codegen::emitBlock(mlir::Block &block) {
 }
 
 void Codegen::emitAny(mlir::Operation *op) {
-  if (op->getNumRegions() || !(isa<tile::AssertOp>(op) || isMemoryEffectFree(op)))
+  if (op->getNumRegions() ||
+      !(isa<tile::AssertOp>(op) || isMemoryEffectFree(op)))
     reportChecks();
   auto result = [&](Register value) { define(op->getResult(0), {value}); };
   TypeSwitch<mlir::Operation *>(op)

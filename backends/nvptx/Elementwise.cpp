@@ -228,7 +228,8 @@ std::optional<Registers> nvptx::emitElementwise(Thread &thread,
       cheap = addToIndices(thread, operands[0], operands[1]);
     else if (isa<arith::CmpIOp>(op))
       cheap = compareIndices(thread, predicateOf(op), operands[0], operands[1]);
-    else if (isa<arith::AndIOp>(op) && operands[0].front()->getType()->isIntegerTy(32))
+    else if (isa<arith::AndIOp>(op) &&
+             operands[0].front()->getType()->isIntegerTy(32))
       cheap = maskIndices(thread, operands[0], operands[1]);
     else if (isa<arith::AndIOp>(op))
       cheap = intersectBounds(thread, operands[0], operands[1]);

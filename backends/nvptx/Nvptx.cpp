@@ -33,7 +33,8 @@ static std::unique_ptr<TargetMachine> createMachine(StringRef arch) {
     LLVMInitializeNVPTXAsmPrinter();
     // LLVM takes a GPU's registers to be unlimited, and would hoist all that it
     // can out of loops. The assembler hoists what fits. This LLVM is our own.
-    cl::getRegisteredOptions()["disable-machine-licm"]->addOccurrence(0, "", "true");
+    cl::getRegisteredOptions()["disable-machine-licm"]->addOccurrence(0, "",
+                                                                      "true");
     std::string unused;
     return TargetRegistry::lookupTarget(Nvptx, unused);
   }();

@@ -74,10 +74,10 @@ static TensorMapSpec describe(tile::AccessOpInterface copy) {
 static bool areSame(const TensorMapSpec &a, const TensorMapSpec &b) {
   return a.operand == b.operand && a.swizzled == b.swizzled &&
          llvm::equal(a.dimensions, b.dimensions,
-               [](const MapDimension &x, const MapDimension &y) {
-                 return std::tie(x.axis, x.extent, x.limit, x.box) ==
-                        std::tie(y.axis, y.extent, y.limit, y.box);
-               });
+                     [](const MapDimension &x, const MapDimension &y) {
+                       return std::tie(x.axis, x.extent, x.limit, x.box) ==
+                              std::tie(y.axis, y.extent, y.limit, y.box);
+                     });
 }
 
 void Codegen::describeTensorMaps() {

@@ -7,7 +7,7 @@ from pathlib import Path
 import attile
 import pytest
 import torch
-from support import Backend
+from support import MOCK_DRIVER, Backend
 
 os.environ["ATTILE_VERIFY"] = "1"
 # Where the command and NVIDIA's assembler are.
@@ -29,11 +29,16 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+        if item.get_closest_marker("simulator") and (torch.cuda.is_available() or not MOCK_DRIVER.exists()):
+            item.add_marker(pytest.mark.skip(reason="needs the build folder's mock driver, in place of a real one"))
 
 
-@pytest.fixture(params=["interpreter", "schedule", pytest.param("gpu", marks=pytest.mark.gpu)])
+BACKENDS = [Backend(name) for name in ("interpreter", "schedule", "simulator", "gpu")]
+
+
+@pytest.fixture(params=[one.param() for one in BACKENDS])
 def backend(request):
-    return Backend(request.param)
+    return request.param
 
 
 @pytest.fixture(autouse=True)
@@ -62,7 +67,6 @@ def cli(tmp_path):
 @pytest.fixture
 def mock_driver():
     """The environment in which a process finds a driver that runs no code, and whose memory is the host's."""
-    folder = PACKAGE.parent.parent / "tests/mock-driver"
-    if not (folder / "libcuda.so.1").exists():
+    if not MOCK_DRIVER.exists():
         pytest.skip("needs the build folder's mock driver")
-    return {"LD_LIBRARY_PATH": str(folder)}
+    return {"LD_LIBRARY_PATH": str(MOCK_DRIVER.parent)}

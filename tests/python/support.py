@@ -1,10 +1,16 @@
 """The back ends, the project's kernels, and the accuracy rule."""
 
+import ctypes
+import os
 import re
 import subprocess
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import attile
+import pytest
 import torch
 from attile import testing
 
@@ -13,16 +19,40 @@ ATTENTION = ROOT / "examples/attention.tile"
 LINEAR = ROOT / "kernels/linear.tile"
 
 
-class Backend(testing.Backend):
+MOCK_DRIVER = Path(attile.__file__).parents[2] / "tests/mock-driver/libcuda.so.1"
+
+
+@dataclass(frozen=True)
+class Backend:
+    """The interpreter; or a GPU's schedule in the interpreter, its PTX in tests/simulator, or the GPU itself."""
+
+    name: str
+    arch: str = "sm_90a"
+
+    def param(self, *others):
+        label = self.name if self.arch == "sm_90a" else f"{self.name}-{self.arch}"
+        marks = [getattr(pytest.mark, self.name)] if self.name in ("gpu", "simulator") else []
+        return pytest.param(self, *others, id="-".join(map(str, [label, *others])), marks=marks)
+
+    @property
+    def device(self):
+        return "cuda" if self.name == "gpu" else "cpu"
+
     def run(self, kernel, /, *args, **kwargs):
         if self.name == "schedule":
-            return kernel.interpret(*args, **kwargs, arch="sm_90a", schedule_blocks=3)
-        result = kernel(*args, **kwargs)
-        attile.synchronize()
-        return result
+            return kernel.interpret(*args, **kwargs, arch=self.arch, schedule_blocks=3)
+        with self.active():
+            return kernel(*args, **kwargs)
 
     def active(self):
-        return testing.Backend("sm_90a" if self.name == "schedule" else self.name).active()
+        """Sends every call here, autograd's too."""
+        if self.name == "simulator":
+            # With the driver's name, it is what attile then opens.
+            ctypes.CDLL(MOCK_DRIVER).mockSimulate(3)
+        variable = "ATTILE_INTERPRET" if self.name == "schedule" else "ATTILE_OFFLOAD"
+        with mock.patch.dict(os.environ, {} if self.name == "interpreter" else {variable: self.arch}):
+            yield
+        attile.synchronize()
 
     def random(self, *shape, dtype=torch.float32):
         return torch.randn(shape).to(dtype).to(self.device)

@@ -1,18 +1,14 @@
 """Random combinations of every argument of `attile.attention`, against the oracle. `--cases N` sets how many."""
 
-import pytest
 from attention_cases import Draw, check
 from support import Backend
 
-CASES = {"interpreter": 300, "schedule": 40, "gpu": 6}
+CASES = {Backend("interpreter"): 300, Backend("schedule"): 40, Backend("simulator"): 20, Backend("gpu"): 6}
 
 
 def pytest_generate_tests(metafunc):
-    cases = [
-        pytest.param(Backend(name), seed, id=f"{name}-{seed}", marks=[pytest.mark.gpu] * (name == "gpu"))
-        for name, count in CASES.items()
-        for seed in range(metafunc.config.getoption("cases") or count)
-    ]
+    given = metafunc.config.getoption("cases")
+    cases = [where.param(seed) for where, count in CASES.items() for seed in range(given or count)]
     metafunc.parametrize(("where", "seed"), cases)
 
 

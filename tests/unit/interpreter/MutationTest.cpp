@@ -7,6 +7,7 @@
 
 #include "backends/plan/Translate.h"
 #include "dialect/Sched.h"
+#include "dialect/Views.h"
 #include "frontend/Frontend.h"
 #include "lowering/Pipelines.h"
 #include "runtime/Parameters.h"
@@ -152,7 +153,7 @@ void mutate(const frontend::Source &source, const std::string &name,
     for (auto [argument, operand] : llvm::enumerate(operands))
       if (const auto *view = std::get_if<TensorView>(&operand);
           view && isAligned(*view))
-        lowering::setAligned(launch, argument);
+        tile::setAligned(launch, argument);
     ASSERT_TRUE(succeeded(lowering::optimize(launch)));
     ASSERT_TRUE(
         succeeded(lowering::schedule(launch, *lowering::findTarget("sm_90a"))));

@@ -6,16 +6,18 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+#include <mutex>
 #include <string>
 #include <utility>
 
 // NOLINTBEGIN(readability-identifier-naming)
 struct CUctx_st {};
 struct CUfunc_st {
+  std::string ptx;
   int sharedLimit = 48 << 10;
 };
 struct CUmod_st {
-  std::string ptx;
   CUfunc_st function;
 };
 // NOLINTEND(readability-identifier-naming)
@@ -26,11 +28,47 @@ using namespace attile::cuda;
 namespace {
 
 constexpr Status InvalidValue = 1, InvalidDevice = 101, InvalidContext = 201,
-                 InvalidPtx = 218, NotFound = 500, Capturing = 900;
+                 InvalidPtx = 218, NotFound = 500, LaunchFailed = 719,
+                 Capturing = 900;
 
 CUctx_st primary;
 thread_local int pushed = 0;
 thread_local int captureMode = 0;
+int simulatedProcessors = 0;
+std::mutex allocationsMutex;
+/// Where each allocation starts, by where it ends.
+std::map<Address, Address> allocations;
+
+void *allocate(std::size_t bytes) {
+  void *data = nullptr;
+  if (bytes == 0 || posix_memalign(&data, 256, bytes) != 0)
+    return nullptr;
+  std::lock_guard lock(allocationsMutex);
+  allocations[reinterpret_cast<Address>(data) + bytes] =
+      reinterpret_cast<Address>(data);
+  return std::memset(data, 0xFF, bytes);
+}
+
+void release(void *data) {
+  std::lock_guard lock(allocationsMutex);
+  allocations.erase(allocations.upper_bound(reinterpret_cast<Address>(data)));
+  std::free(data);
+}
+
+Status simulate(const std::string &ptx, simulator::Launch launch) {
+  launch.isAllocated = [](Address address, std::size_t bytes) {
+    auto found = allocations.lower_bound(address + bytes);
+    return found != allocations.end() && found->second <= address;
+  };
+  std::lock_guard lock(allocationsMutex);
+  try {
+    simulator::run(ptx, launch);
+    return 0;
+  } catch (const std::exception &fault) {
+    std::fprintf(stderr, "%s\n", fault.what());
+    return LaunchFailed;
+  }
+}
 
 /// The status of a call that needs a context.
 Status inContext() { return pushed > 0 ? 0 : InvalidContext; }
@@ -66,6 +104,8 @@ extern "C" {
 #define ATTILE_DECLARE(member, symbol, ...) Status symbol(__VA_ARGS__);
 ATTILE_DRIVER_FUNCTIONS(ATTILE_DECLARE)
 
+void mockSimulate(int processors) { simulatedProcessors = processors; }
+
 Status cuInit(unsigned flags) { return flags ? InvalidValue : 0; }
 
 Status cuGetErrorString(Status, const char **text) {
@@ -79,7 +119,8 @@ Status cuDeviceGet(int *device, int index) {
 }
 
 Status cuDeviceGetAttribute(int *value, int attribute, int) {
-  *value = attribute == AttributeMultiprocessors   ? 132
+  *value = attribute == AttributeMultiprocessors
+               ? simulatedProcessors ? simulatedProcessors : 132
            : attribute == AttributeCapabilityMajor ? 9
                                                    : 0;
   return 0;
@@ -128,7 +169,7 @@ Status cuModuleLoadDataEx(Module *module, const void *image, unsigned count,
     return status;
   std::string ptx = static_cast<const char *>(image);
   if (ptx.find(".entry") != std::string::npos) {
-    *module = new CUmod_st{std::move(ptx)};
+    *module = new CUmod_st{{std::move(ptx)}};
     ++mock::state().modulesLoaded;
     return 0;
   }
@@ -149,7 +190,7 @@ Status cuModuleUnload(Module module) {
 Status cuModuleGetFunction(Function *function, Module module,
                            const char *name) {
   *function = &module->function;
-  bool found = module->ptx.find(std::string(".entry ") + name + "(") !=
+  bool found = module->function.ptx.find(std::string(".entry ") + name + "(") !=
                std::string::npos;
   return found ? inContext() : NotFound;
 }
@@ -169,6 +210,8 @@ Status cuLaunchKernel(Function function, unsigned x, unsigned y, unsigned z,
       y * z * threadsY * threadsZ != 1 ||
       std::cmp_greater(sharedBytes, function->sharedLimit))
     return InvalidValue;
+  if (simulatedProcessors && inContext() == 0)
+    return simulate(function->ptx, {x, threads, sharedBytes, parameters});
   if (mock::state().onLaunch)
     mock::state().onLaunch({x, threads, sharedBytes, stream,
                             static_cast<std::uint64_t *>(parameters[0])});
@@ -181,7 +224,7 @@ Status cuTensorMapEncodeTiled(void *out, int type, std::uint32_t rank,
                               const std::uint32_t *box,
                               const std::uint32_t *steps, int interleave,
                               int swizzle, int promotion, int fill) {
-  constexpr std::array<unsigned, 10> Sizes{1, 2, 4, 4, 8, 8, 2, 4, 8, 2};
+
   mock::TensorMap map{reinterpret_cast<std::uint64_t>(address),
                       {},
                       {},
@@ -191,7 +234,7 @@ Status cuTensorMapEncodeTiled(void *out, int type, std::uint32_t rank,
                       swizzle,
                       promotion,
                       fill};
-  unsigned inner = box[0] * Sizes.at(type);
+  unsigned inner = box[0] * map.elementBytes();
   bool valid = reinterpret_cast<std::uintptr_t>(out) % 64 == 0 && rank >= 1 &&
                rank <= 5 && map.address % 16 == 0 && interleave == 0 &&
                inner % 16 == 0 && (swizzle == 0 || inner <= 16U << swizzle);
@@ -210,17 +253,16 @@ Status cuTensorMapEncodeTiled(void *out, int type, std::uint32_t rank,
 }
 
 Status cuMemAllocAsync(Address *address, std::size_t bytes, Stream) {
-  void *data = nullptr;
-  if (bytes == 0 || posix_memalign(&data, 256, bytes) != 0)
+  void *data = allocate(bytes);
+  if (!data)
     return InvalidValue;
-  std::memset(data, 0xAB, bytes);
   *address = reinterpret_cast<Address>(data);
   ++mock::state().liveAllocations;
   return inContext();
 }
 
 Status cuMemFreeAsync(Address address, Stream) {
-  std::free(reinterpret_cast<void *>(address));
+  release(reinterpret_cast<void *>(address));
   mock::state().liveAllocations -= inContext() == 0;
   return inContext();
 }
@@ -228,12 +270,12 @@ Status cuMemFreeAsync(Address address, Stream) {
 Status cuMemHostAlloc(void **data, std::size_t bytes, unsigned flags) {
   if (Status status = outsideCapture())
     return status;
-  *data = std::memset(std::malloc(bytes), 0xAB, bytes);
+  *data = allocate(bytes);
   return flags & HostAllocMapped ? 0 : InvalidValue;
 }
 
 Status cuMemFreeHost(void *data) {
-  std::free(data);
+  release(data);
   return 0;
 }
 

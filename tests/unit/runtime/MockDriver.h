@@ -1,25 +1,19 @@
 // Stands in for NVIDIA's driver, with one H100 whose memory is the host's. It
-// runs no code, but refuses what the real driver's documentation forbids.
+// refuses what the real driver's documentation forbids, and runs no code until
+// `mockSimulate` is called.
 
 #ifndef ATTILE_TESTS_UNIT_RUNTIME_MOCKDRIVER_H
 #define ATTILE_TESTS_UNIT_RUNTIME_MOCKDRIVER_H
 
-#include <array>
+#include "tests/simulator/Simulator.h"
+
 #include <atomic>
 #include <cstdint>
 #include <functional>
 
 namespace attile::mock {
 
-/// What the mock writes for a tensor map.
-struct TensorMap {
-  std::uint64_t address;
-  std::array<std::uint64_t, 5> extents;
-  std::array<std::uint64_t, 4> strides;
-  std::array<std::uint32_t, 5> box;
-  int type, rank, swizzle, promotion, fill;
-};
-static_assert(sizeof(TensorMap) <= 128);
+using simulator::TensorMap;
 
 struct Launch {
   unsigned blocks, threads, sharedBytes;
@@ -41,5 +35,9 @@ State &state();
 int pushedContexts();
 
 } // namespace attile::mock
+
+/// Makes the GPU one of so many `processors`, whose launches run in the
+/// simulator.
+extern "C" void mockSimulate(int processors);
 
 #endif // ATTILE_TESTS_UNIT_RUNTIME_MOCKDRIVER_H
