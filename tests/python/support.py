@@ -44,6 +44,7 @@ class Backend:
         with self.active():
             return kernel(*args, **kwargs)
 
+    @contextmanager
     def active(self):
         """Sends every call here, autograd's too."""
         if self.name == "simulator":

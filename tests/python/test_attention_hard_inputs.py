@@ -130,6 +130,7 @@ def test_numpy_with_negative_strides():
 # Size
 
 
+@pytest.mark.parametrize("backend", [Backend(name).param() for name in ("interpreter", "schedule", "gpu")])
 def test_offsets_past_32_bits(backend):
     # On a CPU, pages that are never touched take no memory.
     memory = torch.empty(2**31 + 2**20, dtype=bf16, device=backend.device)
@@ -137,7 +138,7 @@ def test_offsets_past_32_bits(backend):
     check(backend, q, k, v, causal=True)
 
 
-@pytest.mark.parametrize("backend", ["interpreter", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("backend", [Backend(name).param() for name in ("interpreter", "gpu")])
 def test_more_heads_than_a_grid_axis_holds(backend):
     q, k, v = inputs(backend, bf16, 2, 3, 8, heads=33000, kv_heads=33000)
     check(backend, q, k, v, tile=(8, 8))

@@ -16,7 +16,7 @@ import torch
 from attile import TensorSpec
 from attile.functions import resolve
 from attile.language import Const, InOut, empty, exp, grid, tiles
-from support import ATTENTION, assert_gradients_accurate
+from support import ATTENTION, Backend, assert_gradients_accurate
 from test_example_kernels import attention, expected_gradients, inputs
 
 
@@ -243,7 +243,7 @@ assert hasattr(library, "_ZN6attile11synchronizeEv") and not hasattr(library, "_
 differentiable = attile.differentiable(attention.forward, attention.backward, wrt=("q", "k", "v"))
 
 
-@pytest.mark.parametrize("backend", ["interpreter", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("backend", [Backend(name).param() for name in ("interpreter", "gpu")])
 def test_differentiable(backend):
     q, k, v = (x.requires_grad_() for x in inputs(backend, torch.bfloat16, 200, 301, 64))
     out, lse = differentiable(q, k, v, 0.125, causal=True)
