@@ -43,6 +43,8 @@ static Arguments withOptions(Arguments all, const AttentionOptions &options) {
   add(all, "score_args", options.scoreArgs);
   add(all, "dropout", options.dropout);
   add(all, "seed", options.seed);
+  add(all, "batch_ids", options.batchIds);
+  add(all, "head_ids", options.headIds);
   add(all, "q_scale", options.qScale);
   add(all, "k_scale", options.kScale);
   add(all, "v_scale", options.vScale);

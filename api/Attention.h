@@ -40,6 +40,7 @@ struct AttentionOptions {
   std::optional<double> dropout;
   /// An integer or a tensor.
   Value seed;
+  std::optional<Tensor> batchIds, headIds;
   /// Each a number or a tensor.
   Value qScale, kScale, vScale;
 

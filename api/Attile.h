@@ -26,6 +26,7 @@ struct Function;
 struct Module;
 } // namespace frontend
 
+struct Plan;
 struct Value;
 using Tuple = std::vector<Value>;
 
@@ -50,8 +51,9 @@ public:
 
   const std::string &name() const;
   const std::string &documentation() const;
-  /// The text that defines it, which may define other functions too.
-  const std::string &source() const;
+  /// The text that defines it, which may define other functions too; then the
+  /// texts that it imports or captures.
+  std::vector<SourceText> sources() const;
   const frontend::Function &parsed() const { return *function; }
 
 private:
@@ -86,6 +88,10 @@ struct ATTILE_API Results {
   std::vector<std::pair<std::string, Tensor>> tensors;
   /// What the call needs besides: see `CallOptions::workspace`.
   std::int64_t workspaceBytes = 0;
+  /// With `shapesOnly`, for a framework that traces with symbolic sizes: the
+  /// host part, which lives as long as the kernel, and its registers' values.
+  const Plan *plan = nullptr;
+  std::vector<std::int64_t> registers;
 
   /// The first tensor, or the one that the variable `name` held.
   const Tensor &tensor(std::string_view name = {}) const;

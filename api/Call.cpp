@@ -260,4 +260,11 @@ Results Call::results() const {
   return results;
 }
 
+Results Call::shapes() const {
+  Results shapes = results();
+  shapes.plan = &plan;
+  shapes.registers = evaluation.values();
+  return shapes;
+}
+
 } // namespace attile

@@ -28,6 +28,8 @@ public:
 
   /// Before `run`, the tensors that the kernel makes have no data.
   Results results() const;
+  /// The results, and how their shapes came about.
+  Results shapes() const;
 
 private:
   struct Launch {

@@ -92,8 +92,9 @@ public:
     ATTILE_ASSIGN(Placement placement, place(binding.device, options));
     ATTILE_ASSIGN(Call call, specialize(binding, placement.processors));
     ATTILE_TRY(call.layOut());
-    if (!options.shapesOnly)
-      ATTILE_TRY(call.run(placement.gpu, placement.interpreted, options));
+    if (options.shapesOnly)
+      return call.shapes();
+    ATTILE_TRY(call.run(placement.gpu, placement.interpreted, options));
     return call.results();
   }
 

@@ -32,8 +32,11 @@ const std::string &Function::documentation() const {
   return function->documentation();
 }
 
-const std::string &Function::source() const {
-  return frontend::sourcesOf(*function->module).front()->text;
+std::vector<SourceText> Function::sources() const {
+  std::vector<SourceText> texts;
+  for (const frontend::Source *source : frontend::sourcesOf(*function->module))
+    texts.push_back({source->file, source->text, source->firstLine});
+  return texts;
 }
 
 Module Module::parse(SourceText source) {

@@ -26,7 +26,12 @@ file(CONFIGURE OUTPUT attile.dist-info/METADATA CONTENT "Name: attile\nVersion: 
 file(CONFIGURE OUTPUT attile.dist-info/entry_points.txt
      CONTENT "[pytest11]\nattile.pytest_plugin = attile.pytest_plugin\n")
 
-nanobind_add_module(attile-python NOMINSIZE NB_SUPPRESS_WARNINGS Converter.cpp Core.cpp)
+nanobind_add_module(attile-python NOMINSIZE NB_SUPPRESS_WARNINGS Converter.cpp Core.cpp Trace.cpp Xla.cpp)
+# XLA's interface is all in headers, which jaxlib carries.
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c "import importlib.util as u; print(*u.find_spec('jaxlib').submodule_search_locations)"
+  OUTPUT_VARIABLE jaxlib OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+target_include_directories(attile-python SYSTEM PRIVATE ${jaxlib}/include)
 target_link_libraries(attile-python PRIVATE attile)
 set_target_properties(attile-python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")

@@ -5,6 +5,7 @@
 #include "python/Converter.h"
 
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 
 #include <map>
 
@@ -199,8 +200,11 @@ Value Converter::toValue(nb::handle object) {
     return fromNumPy(object);
   if (nb::isinstance<Function>(object))
     return nb::cast<Function>(object);
-  if (nb::isinstance<TensorSpec>(object))
-    return nb::cast<TensorSpec>(object).tensor;
+  if (nb::isinstance<TensorSpec>(object)) {
+    Tensor tensor = nb::cast<TensorSpec>(object).tensor;
+    tensor.handle = raw;
+    return tensor;
+  }
   if (nb::isinstance<Builtin>(object)) {
     const auto &builtin = nb::cast<const Builtin &>(object);
     std::optional<DType> dtype = findDType(builtin.name);
@@ -215,6 +219,35 @@ Value Converter::toValue(nb::handle object) {
                                      ", which a kernel cannot take");
   alive.push_back(simpler);
   return toValue(simpler);
+}
+
+Arguments Converter::toArguments(const Kernel &kernel,
+                                 const nb::tuple &positional,
+                                 const nb::dict &named) {
+  Arguments arguments;
+  arguments.positional.reserve(positional.size());
+  arguments.named.reserve(named.size());
+  auto convert = [&](std::string_view name, nb::handle object) {
+    try {
+      return toValue(object);
+    } catch (const Error &error) {
+      if (!error.where().empty())
+        throw;
+      kernel.reject(name, error.kind(),
+                    "'" + std::string(name) + "' " + error.message());
+    }
+  };
+  const std::vector<Parameter> &parameters = kernel.parameters();
+  // The kernel refuses surplus arguments, whatever they are.
+  for (std::size_t i = 0; i < positional.size(); ++i)
+    arguments.positional.push_back(
+        i < parameters.size() ? convert(parameters[i].name, positional[i])
+                              : Value());
+  for (auto [key, object] : named) {
+    auto name = nb::cast<std::string_view>(key);
+    arguments.named.emplace_back(name, convert(name, object));
+  }
+  return arguments;
 }
 
 nb::object Converter::toObject(const Value &value) {
@@ -266,6 +299,21 @@ void *Converter::stream() const {
   if (!device.isGpu())
     return nullptr;
   return PyLong_AsVoidPtr(library<Torch>().currentStream(device.gpu).ptr());
+}
+
+static void addTensors(Value &value, std::vector<Tensor *> &tensors) {
+  if (auto *tensor = std::get_if<Tensor>(&value))
+    tensors.push_back(tensor);
+  if (auto *tuple = std::get_if<Tuple>(&value))
+    for (Value &item : *tuple)
+      addTensors(item, tensors);
+}
+
+std::vector<Tensor *> tensorsOf(Arguments &arguments) {
+  std::vector<Tensor *> tensors;
+  for (auto &[name, value] : arguments.named)
+    addTensors(value, tensors);
+  return tensors;
 }
 
 } // namespace attile::python

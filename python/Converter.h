@@ -21,6 +21,9 @@ class Converter {
 public:
   /// An Error's message continues a sentence that starts with the value's name.
   Value toValue(nb::handle object);
+  /// The result refers to the keys of `named`.
+  Arguments toArguments(const Kernel &kernel, const nb::tuple &positional,
+                        const nb::dict &named);
   static nb::object toObject(const Value &value);
 
   /// Makes a PyTorch tensor if any argument was one, or else a NumPy array.
@@ -36,6 +39,9 @@ private:
   Device device;
   std::vector<nb::object> alive;
 };
+
+/// The tensors among the named arguments, in order and depth first.
+std::vector<Tensor *> tensorsOf(Arguments &arguments);
 
 } // namespace attile::python
 

@@ -1,6 +1,8 @@
 // attile._core: the C++ interface, for the Python package to dress.
 
 #include "python/Converter.h"
+#include "python/Trace.h"
+#include "python/Xla.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -11,34 +13,6 @@
 using namespace attile;
 using namespace attile::python;
 using namespace nb::literals;
-
-static Arguments convert(Converter &converter, const Kernel &kernel,
-                         const nb::tuple &positional, const nb::dict &named) {
-  Arguments arguments;
-  arguments.positional.reserve(positional.size());
-  arguments.named.reserve(named.size());
-  auto toValue = [&](std::string_view name, nb::handle object) {
-    try {
-      return converter.toValue(object);
-    } catch (const Error &error) {
-      if (!error.where().empty())
-        throw;
-      kernel.reject(name, error.kind(),
-                    "'" + std::string(name) + "' " + error.message());
-    }
-  };
-  const std::vector<Parameter> &parameters = kernel.parameters();
-  // The kernel refuses surplus arguments, whatever they are.
-  for (std::size_t i = 0; i < positional.size(); ++i)
-    arguments.positional.push_back(
-        i < parameters.size() ? toValue(parameters[i].name, positional[i])
-                              : Value());
-  for (auto [key, object] : named) {
-    auto name = nb::cast<std::string_view>(key);
-    arguments.named.emplace_back(name, toValue(name, object));
-  }
-  return arguments;
-}
 
 /// Python's `sys.stdout` may not be the process's. This runs on the
 /// interpreter's threads, which no exception may leave.
@@ -54,7 +28,7 @@ static void printLine(std::string_view line) {
 static Results run(Converter &converter, const Kernel &kernel,
                    const nb::tuple &positional, const nb::dict &named,
                    CallOptions options = {}) {
-  Arguments arguments = convert(converter, kernel, positional, named);
+  Arguments arguments = converter.toArguments(kernel, positional, named);
   options.stream = converter.stream();
   options.print = printLine;
   options.allocate = [&](const Tensor &layout) {
@@ -121,7 +95,15 @@ static void bindSources(nb::module_ &module) {
   nb::class_<Function>(module, "Function")
       .def_prop_ro("name", &Function::name)
       .def_prop_ro("documentation", &Function::documentation)
-      .def_prop_ro("source", &Function::source)
+      .def_prop_ro("sources",
+                   [](const Function &self) {
+                     nb::list sources;
+                     for (const auto &[file, text, line] : self.sources())
+                       sources.append(nb::make_tuple(
+                           nb::bytes(file.data(), file.size()), line,
+                           nb::bytes(text.data(), text.size())));
+                     return sources;
+                   })
       .def_static("parse", [](std::string file, std::string text, unsigned line,
                               const nb::dict &captured,
                               std::vector<std::string> parameters) {
@@ -192,9 +174,14 @@ static void bindKernel(nb::module_ &module) {
                  run(converter, self, positional, named).value);
            })
       .def("call_with_names",
-           [](const Kernel &self, Positional positional, Named named) {
+           [](const Kernel &self, Named named, Positional memory) {
              Converter converter;
-             Results results = run(converter, self, positional, named);
+             CallOptions options;
+             for (nb::handle tensor : memory)
+               options.results.push_back(
+                   std::get<Tensor>(converter.toValue(tensor)));
+             Results results =
+                 run(converter, self, nb::tuple(), named, std::move(options));
              nb::list names;
              for (const auto &[name, tensor] : results.tensors)
                names.append(name);
@@ -214,15 +201,17 @@ static void bindKernel(nb::module_ &module) {
       .def("shapes",
            [](const Kernel &self, Positional positional, Named named) {
              Converter converter;
-             Results results = self(convert(converter, self, positional, named),
-                                    {.shapesOnly = true});
+             Results results =
+                 self(converter.toArguments(self, positional, named),
+                      {.shapesOnly = true});
              return nb::make_tuple(Converter::toObject(results.value),
                                    results.workspaceBytes);
            })
+      .def("trace", &trace)
       .def("compile", [](const Kernel &self, Positional positional, Named named,
                          const std::string &arch) {
         Converter converter;
-        Arguments arguments = convert(converter, self, positional, named);
+        Arguments arguments = converter.toArguments(self, positional, named);
         nb::gil_scoped_release released;
         Compiled compiled = self.compile(arguments, arch);
         return std::pair(std::move(compiled.tile),
@@ -239,6 +228,7 @@ NB_MODULE(_core, module) {
   bindSources(module);
   bindCompiled(module);
   bindKernel(module);
+  bindXla(module);
   module.def("synchronize", &synchronize,
              nb::call_guard<nb::gil_scoped_release>(),
              "Waits for every GPU that attile has used, and raises if a kernel "

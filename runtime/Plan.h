@@ -173,6 +173,8 @@ public:
 
   /// An integer or a double.
   Operand scalar(Plan::Scalar scalar) const;
+  /// What each register holds.
+  const std::vector<std::int64_t> &values() const { return registers; }
 
 private:
   TensorView viewOf(const TensorView &tensor, const Plan::View &view) const;

@@ -6,7 +6,6 @@ import types
 from typing import Any
 
 from attile import _core, functions
-from attile.errors import ArgumentTypeError
 
 # The language's name for each element type, then NumPy's and PyTorch's. In the order of C++'s DType.
 _DTYPES = {
@@ -31,11 +30,16 @@ def dtypes_of(library: str) -> tuple[Any, ...]:
     return tuple(np.dtype(getattr(ml_dtypes, name, name)) for name in _DTYPES.values())
 
 
+def dtype_in(library: str, dtype: _core.Builtin) -> Any:
+    return dtypes_of(library)[[*_DTYPES].index(dtype.name)]
+
+
 def _dtype_name(value: Any) -> str | None:
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     if torch and isinstance(value, torch.dtype):
         return dict(zip(dtypes_of("torch"), _DTYPES, strict=True)).get(value)
-    if numpy and (isinstance(value, numpy.dtype) or (isinstance(value, type) and issubclass(value, numpy.generic))):
+    # JAX's types are classes that have a `dtype`.
+    if numpy and (isinstance(value, numpy.dtype) or (isinstance(value, type) and hasattr(value, "dtype"))):
         return dict(zip(dtypes_of("numpy"), _DTYPES, strict=True)).get(numpy.dtype(value))
     return "bool" if value is bool else None
 
@@ -43,6 +47,8 @@ def _dtype_name(value: Any) -> str | None:
 def simplify(value: Any) -> Any:
     """A simpler stand-in for `value`, or `value` itself if it has none."""
     numpy = sys.modules.get("numpy")
+    if isinstance(value, functions.Reference):
+        return functions.parsed_by_name[value.name]
     if isinstance(value, list):
         return tuple(value)
     if numpy and isinstance(value, numpy.generic):
@@ -52,10 +58,5 @@ def simplify(value: Any) -> Any:
     if isinstance(value, types.BuiltinFunctionType) and value.__self__ is math:
         return _core.Builtin(value.__name__)
     if isinstance(value, functions.Function | types.FunctionType):
-        parsed, tensors = functions.resolve(value)
-        if tensors:
-            raise ArgumentTypeError(
-                f"{parsed.name} captures the tensor '{next(iter(tensors))}'; pass it as an argument"
-            )
-        return parsed
+        return functions.parsed_by_name[functions.name_without_tensors(value)]
     return value

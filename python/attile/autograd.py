@@ -1,91 +1,102 @@
-"""Joins a forward kernel and a backward kernel into one operation that PyTorch can differentiate."""
+"""Joins a forward kernel and a backward kernel into one operation that PyTorch and JAX can differentiate."""
 
 import ast
 import functools
-import inspect
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, ClassVar
 
+from attile._frameworks import Named, autocast, is_tensor, leaves, prepare_compiling, survey
 from attile.errors import ArgumentValueError
-from attile.kernels import Kernel
+from attile.functions import identify, name_without_tensors
+from attile.kernels import Kernel, by_name, kernel_named
 
-Named = dict[str, Any]
-# From the arguments, the results and what to keep for the backward pass.
-Forward = Callable[[Named], tuple[Any, Named]]
-# From what was kept, each result's gradient or None, and which arguments need a gradient: those gradients.
-Backward = Callable[[Named, tuple[Any, ...], Named], Named]
+# The name of a kind of Operation, then the literals that make one.
+Recipe = tuple[Any, ...]
 
 
-def _leaves(value: Any) -> list[Any]:
-    if isinstance(value, dict | tuple | list):
-        return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in _leaves(item)]
-    return [value]
+class Operation:
+    """A kernel, and how to differentiate it, in terms of no framework. This one has no gradients.
+
+    Results go by the names of the variables that the kernel returns.
+    """
+
+    kinds: ClassVar[dict[str, type["Operation"]]] = {}
+
+    # The arguments that get gradients.
+    wrt: Sequence[str] = ()
+    # The results whose gradients `backward` takes, and those of them that it takes even if they are zero.
+    accepted: Collection[str] = ()
+    required: Collection[str] = ()
+    # The results that only `backward` sees.
+    inner: Collection[str] = ()
+
+    def __init_subclass__(cls, kind: str) -> None:
+        cls.kinds[kind] = cls
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.version = kernel_named(name)._current({})
+
+    def forward(self, arguments: Named, memory: tuple[Any, ...] = ()) -> tuple[Any, list[str]]:
+        """Runs on real tensors. Returns the kernel's result, and the name of each tensor in that."""
+        self.version.follow_torch((), arguments)
+        return self.version.native.call_with_names(arguments, memory)
+
+    def keep(self, known: Named) -> Named:
+        """What `backward` needs of the arguments and the results."""
+        return known
+
+    def backward(self, kept: Named, upstream: Named, needs: Named) -> Named:
+        """The gradients of `wrt`, from those of the results. `needs` has a bool for each leaf of each argument."""
+        raise NotImplementedError
+
+    def check_needs(self, needs: Named, remedy: str) -> None:
+        for name, wanted in needs.items():
+            if wanted and name not in self.wrt and any(leaves(wanted)):
+                only = ", ".join(self.wrt)
+                raise ArgumentValueError(f"'{name}' requires a gradient, but only {only} get one; {remedy}")
+
+    def refusal(self, result: str) -> str:
+        return f"cannot differentiate '{result}': the backward kernel has no 'd{result}'"
+
+    def gradients(self, kept: Named, upstream: Named, needs: Named) -> list[Any]:
+        """One for each leaf of `needs`, or None."""
+        for name in upstream:
+            if name not in self.accepted:
+                raise ArgumentValueError(self.refusal(name))
+        found, gradients = self.backward(kept, upstream, needs), []
+        for name, tree in needs.items():
+            wanted = leaves(tree)
+            given = leaves(found[name]) if any(wanted) else wanted
+            gradients += [one if want else None for one, want in zip(given, wanted, strict=True)]
+        return gradients
 
 
-def _rebuild(like: Any, leaves: Iterator[Any]) -> Any:
-    if isinstance(like, dict):
-        return {name: _rebuild(item, leaves) for name, item in like.items()}
-    return tuple(_rebuild(item, leaves) for item in like) if isinstance(like, tuple | list) else next(leaves)
-
-
-def _any_requires_grad(values: Any) -> bool:
-    for value in values:
-        if _any_requires_grad(value) if type(value) in (tuple, list) else getattr(value, "requires_grad", False):
-            return True
-    return False
-
-
-def is_recorded(*values: Any) -> bool:
-    """Whether PyTorch's autograd would record an operation on these."""
-    torch = sys.modules.get("torch")
-    return bool(torch and torch.is_grad_enabled()) and _any_requires_grad(values)
+Operation.kinds["kernel"] = Operation
 
 
 @functools.cache
-def _autograd_function() -> Any:
-    import torch
-
-    class Attile(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx: Any, forward: Forward, backward: Backward, arguments: Named, *leaves: Any) -> Any:
-            results, kept = forward(arguments)
-            # Only autograd may hold the tensors, so that it can check them, move them or recompute them.
-            ctx.save_for_backward(*(leaf if isinstance(leaf, torch.Tensor) else None for leaf in _leaves(kept)))
-            ctx.kept = _rebuild(kept, (None if isinstance(leaf, torch.Tensor) else leaf for leaf in _leaves(kept)))
-            ctx.needs = _rebuild(arguments, (getattr(leaf, "requires_grad", False) for leaf in leaves))
-            ctx.compute = backward
-            ctx.set_materialize_grads(False)
-            return results
-
-        @staticmethod
-        @torch.autograd.function.once_differentiable
-        def backward(ctx: Any, *upstream: Any) -> Any:
-            both = zip(ctx.saved_tensors, _leaves(ctx.kept), strict=True)
-            kept = _rebuild(ctx.kept, (other if tensor is None else tensor for tensor, other in both))
-            found = ctx.compute(kept, upstream, ctx.needs)
-            gradients = []
-            for name, needs in ctx.needs.items():
-                wanted = _leaves(needs)
-                given = _leaves(found[name]) if any(wanted) else wanted
-                gradients += [one if want else None for one, want in zip(given, wanted, strict=True)]
-            return None, None, None, *gradients
-
-    return Attile
+def operation_of(recipe: Recipe) -> Operation:
+    return Operation.kinds[recipe[0]](*recipe[1:])
 
 
-def record(forward: Forward, backward: Backward, arguments: Named, wrt: Sequence[str]) -> Any:
-    """Calls `forward` under autograd. `backward` gives gradients for the arguments `wrt`, which may hold tuples."""
-    for name, value in arguments.items():
-        if name not in wrt and _any_requires_grad([value]):
-            raise ArgumentValueError(f"'{name}' requires a gradient, but only {', '.join(wrt)} get one; detach it")
-    return _autograd_function().apply(forward, backward, arguments, *_leaves(arguments))
+def apply(recipe: Recipe, arguments: Named) -> Any:
+    """Calls an operation, in the way that its arguments' framework needs."""
+    tracer, recorded = survey(arguments.values())
+    if tracer:
+        return tracer.apply(recipe, arguments)
+    operation = operation_of(recipe)
+    if recorded and operation.wrt:
+        from attile._torch_autograd import record
+
+        return record(operation, arguments)
+    return operation.forward(arguments)[0]
 
 
 def _tile_sizes(kernel: Kernel) -> set[str]:
     """The names that `kernel` gives as the size of a range."""
     parsed = kernel._current({}).parsed
-    source = parsed.source.removeprefix("\ufeff")
+    source = parsed.sources[0][2].decode("utf-8-sig")
     tree = ast.parse(f"if True:\n{source}" if source[0] in " \t" else source)
     definitions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name == parsed.name]
     sizes = []
@@ -96,67 +107,59 @@ def _tile_sizes(kernel: Kernel) -> set[str]:
     return set(sizes)
 
 
-def _call(kernel: Kernel, arguments: Named) -> tuple[Any, Named]:
-    """The kernel's result, and its tensors by the names of their variables."""
-    arguments = dict(arguments)
-    version = kernel._current(arguments)
-    version.mark_mutated((), arguments)
-    result, names = version.native.call_with_names((), arguments)
-    tensors = [leaf for leaf in _leaves(result) if isinstance(leaf, sys.modules["torch"].Tensor)]
-    return result, dict(zip(names, tensors, strict=True))
+class _Pair(Operation, kind="differentiable"):
+    def __init__(self, forward: str, backward: str, wrt: tuple[str, ...]) -> None:
+        super().__init__(forward)
+        self.wrt, self.reverse_name, self.reverse = wrt, backward, kernel_named(backward)
+        parameters = self.reverse._current({}).parameters
+        optional = {name for name, _, default in parameters if default}
+        self.bound = {name for name, _, _ in parameters} - (_tile_sizes(self.reverse) & optional)
+        self.accepted = {name[1:] for name in self.bound if name.startswith("d")}
+        self.required = {name for name in self.accepted if f"d{name}" not in optional}
+        self.defaults = {name: default[0] for name, _, default in self.version.parameters if default}
+
+    def keep(self, known: Named) -> Named:
+        return {name: value for name, value in (self.defaults | known).items() if name in self.bound}
+
+    def backward(self, kept: Named, upstream: Named, needs: Named) -> Named:
+        arguments = kept | {f"d{name}": gradient for name, gradient in upstream.items()}
+        tracer, _ = survey(arguments.values())
+        recipe = "kernel", self.reverse_name
+        result, names = tracer.run(recipe, arguments) if tracer else operation_of(recipe).forward(arguments)
+        returned = dict(zip(names, filter(is_tensor, leaves(result)), strict=True))
+        if any(f"d{name}" in returned for name in self.wrt):
+            return {name: returned.get(f"d{name}") for name in self.wrt}
+        results = result if isinstance(result, tuple) else (result,)
+        if len(results) != len(self.wrt):
+            raise ArgumentValueError(
+                f"{self.reverse.__name__} must return a gradient for each of {', '.join(self.wrt)}"
+            )
+        return dict(zip(self.wrt, results, strict=True))
 
 
-def differentiable(forward: Kernel, backward: Kernel, wrt: Sequence[str] | str) -> Callable[..., Any]:
-    """An operation that calls `forward`, and under PyTorch's autograd calls `backward` for the gradients of `wrt`.
+def differentiable(
+    forward: Kernel, backward: Kernel, wrt: Sequence[str] | str, cast: Sequence[str] | str = ()
+) -> Callable[..., Any]:
+    """An operation that calls `forward`, and under PyTorch's or JAX's gradients calls `backward` for those of `wrt`.
 
     `backward`'s parameters are bound by name: to `forward`'s arguments, to the variables that it returns, and, as `d`
     plus such a variable, to its gradient. A parameter that is the size of a range keeps `backward`'s own default.
     `backward` returns `d` plus each name of `wrt`, or else gradients in the order of `wrt`.
+
+    PyTorch's autocast converts the arguments `cast`.
     """
-    names = (wrt,) if isinstance(wrt, str) else tuple(wrt)
-    signature, needed = inspect.signature(forward), inspect.signature(backward).parameters
-    optional = {name for name, parameter in needed.items() if parameter.default is not parameter.empty}
-    bound_names = needed.keys() - (_tile_sizes(backward) & optional)
-    for name in names:
-        if name not in signature.parameters:
-            raise ArgumentValueError(f"wrt names '{name}', which is not a parameter of {forward.__name__}")
-
-    def run_forward(arguments: Named) -> tuple[Any, Named]:
-        result, returned = _call(forward, arguments)
-        outputs = [*map(id, result if isinstance(result, tuple) else [result])]
-        if not set(map(id, returned.values())) <= set(outputs):
-            raise ArgumentValueError(f"cannot differentiate {forward.__name__}, which returns nested tuples")
-        known = {name: value for name, value in (arguments | returned).items() if name in bound_names}
-        places = {name: (outputs.index(id(x)), x.shape, x.dtype, x.device) for name, x in returned.items()}
-        return result, {"known": known, "places": places}
-
-    def run_backward(kept: Named, upstream: tuple[Any, ...], _needs: Named) -> Named:
-        arguments = kept["known"]
-        for name, (place, shape, dtype, device) in kept["places"].items():
-            if upstream[place] is not None:
-                if f"d{name}" not in needed:
-                    raise ArgumentValueError(f"cannot differentiate '{name}': {backward.__name__} has no 'd{name}'")
-                arguments[f"d{name}"] = upstream[place]
-            elif f"d{name}" in needed.keys() - optional:
-                arguments[f"d{name}"] = sys.modules["torch"].zeros(shape, dtype=dtype, device=device)
-        result, returned = _call(backward, arguments)
-        if any(f"d{name}" in returned for name in names):
-            return {name: returned.get(f"d{name}") for name in names}
-        results = result if isinstance(result, tuple) else (result,)
-        if len(results) != len(names):
-            raise ArgumentValueError(f"{backward.__name__} must return a gradient for each of {', '.join(names)}")
-        return dict(zip(names, results, strict=True))
+    wanted, converted = ((names,) if isinstance(names, str) else tuple(names) for names in (wrt, cast))
+    for option, names in ("wrt", wanted), ("cast", converted):
+        for name in names:
+            if name not in forward._current({}).names:
+                raise ArgumentValueError(f"{option} names '{name}', which is not a parameter of {forward.__name__}")
 
     def operation(*args: Any, **kwargs: Any) -> Any:
-        if not is_recorded(*args, *kwargs.values()):
-            return forward(*args, **kwargs)
-        try:
-            bound = signature.bind(*args, **kwargs)
-        except TypeError:
-            # The kernel says what is wrong, with its source line.
-            return forward(*args, **kwargs)
-        bound.apply_defaults()
-        return record(run_forward, run_backward, dict(bound.arguments), names)
+        prepare_compiling()
+        name, captured = identify(forward)
+        arguments = by_name(name, args, kwargs) | captured
+        autocast(arguments, converted)
+        return apply(("differentiable", name, name_without_tensors(backward), wanted), arguments)
 
     operation.__name__, operation.__doc__ = forward.__name__, forward.__doc__
     return operation

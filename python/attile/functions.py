@@ -1,29 +1,40 @@
-"""Hands the source of a Python function, and the values that it captures, to the compiler."""
+"""Hands the source of a Python function, and the values that it captures, to the compiler.
+
+A function with one set of captured values has a name, which is the same in every process. A *sketch* is any value as
+nested tuples of Python's literals, with functions by name. It serves as a key, and as text in a traced program.
+
+torch.compile traces `identify` and `sketch`, and so guards all that they read. It calls those of `FOLDED` instead.
+"""
 
 import ast
 import dis
+import functools
+import hashlib
 import linecache
 import math
-import sys
 import types
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from attile import _core
-from attile.errors import SourceError
+from attile._frameworks import constant, is_tensor, prepare_compiling
+from attile.errors import ArgumentTypeError, SourceError
 
 _Definition = ast.FunctionDef | ast.Lambda
+_LIBRARY = b"<attile>/kernels/"
 
 
 class Function:
     """A function in the kernel language, for kernels to call or to take as a `Const` argument."""
 
     def __init__(self, definition: Callable[..., Any] | _core.Function) -> None:
-        self._definition = definition
+        # The `def`, or the name of what was read from a file.
+        self._definition: types.FunctionType | str
         if isinstance(definition, _core.Function):
+            self._definition = _register(definition)
             self.__name__, self.__doc__ = definition.name, definition.documentation or None
         elif isinstance(definition, types.FunctionType):
+            self._definition = definition
             self.__name__, self.__doc__ = definition.__name__, definition.__doc__
             # The file may be edited later.
             _text_of(definition)
@@ -37,13 +48,19 @@ class Function:
         raise SourceError(f"{self.__name__} is not a kernel, so only a kernel can call it")
 
 
+class Reference:
+    """A function by its name, which stays as it is when the variables that the function captured change."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
 def function(definition: Callable[..., Any]) -> Function:
     """Marks a `def` as being in the kernel language."""
     return Function(definition)
 
 
-@dataclass(frozen=True)
-class _Text:
+class _Text(NamedTuple):
     text: str
     line: int
     # What the body and the signature take from their surroundings.
@@ -54,9 +71,9 @@ class _Text:
 
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _nested(constant)
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _nested(inner)
 
 
 def _find(code: types.CodeType, source: str) -> _Definition | None:
@@ -116,14 +133,11 @@ def builtin_name(value: Any) -> str | None:
     """What the compiler calls `value`, if that is a part of `attile.language` or a module that it knows."""
     if isinstance(value, types.ModuleType):
         return "math" if value is math else "language" if value.__name__ == "attile.language" else None
-    if isinstance(value, types.FunctionType | type) and value.__module__ == "attile.language":
+    if isinstance(value, (types.FunctionType, type)) and value.__module__ == "attile.language":
         return value.__name__
-    return "Any" if value is Any else None
-
-
-def is_tensor(value: Any) -> bool:
-    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
-    return bool((torch and isinstance(value, torch.Tensor)) or (numpy and isinstance(value, numpy.ndarray)))
+    # As an annotation, a framework's type of tensor says no more than Any.
+    is_tensor_type = isinstance(value, type) and value.__name__ in ("Tensor", "Array", "ndarray")
+    return "Any" if value is Any or is_tensor_type else None
 
 
 def _captures(definition: types.FunctionType, text: _Text) -> dict[str, Any]:
@@ -137,39 +151,147 @@ def _captures(definition: types.FunctionType, text: _Text) -> dict[str, Any]:
     return values
 
 
-def _freeze(value: Any, within: tuple[types.FunctionType, ...]) -> Any:
-    """A key that is equal for two values only if they compile alike."""
-    if isinstance(value, tuple | list):
-        return tuple(_freeze(item, within) for item in value)
-    if isinstance(value, types.FunctionType) and value.__module__ == "attile.language":
-        return value
-    if isinstance(value, Function | types.FunctionType):
-        return resolve(value, within)[0]
-    # 1, 1.0 and True are equal, as are 0.0 and -0.0.
-    return type(value), repr(value) if isinstance(value, float) or not value.__hash__ else value
+# What each name stands for. A traced program may call it at any time.
+parsed_by_name: dict[str, _core.Function] = {}
+_name_by_parsed: dict[_core.Function, str] = {}
 
 
-_parsed: dict[Any, _core.Function] = {}
+def _register(parsed: _core.Function, captured: Any = ()) -> str:
+    if parsed in _name_by_parsed:
+        return _name_by_parsed[parsed]
+    sources = parsed.sources
+    if (file := sources[0][0]).startswith(_LIBRARY):
+        name = f"{file.removeprefix(_LIBRARY).decode().removesuffix('.tile')}.{parsed.name}"
+    else:
+        name = f"{parsed.name}#{hashlib.blake2b(repr((sources, captured)).encode(), digest_size=10).hexdigest()}"
+    _name_by_parsed[parsed_by_name.setdefault(name, parsed)] = name
+    return name
 
 
-def resolve(
-    value: Function | Callable[..., Any], within: tuple[types.FunctionType, ...] = ()
-) -> tuple[_core.Function, dict[str, Any]]:
-    """The function as its captured names stand now, and the tensors among them, which it takes as further parameters.
+_names: dict[Any, str] = {}
 
-    The same code with the same constants gives the same object, so a kernel that takes it does not recompile.
+
+def _define(definition: types.FunctionType, constants: tuple[tuple[str, Any], ...], tensors: tuple[str, ...]) -> str:
+    key = id(definition.__code__), constants, tensors
+    if key not in _names:
+        text, values = _text_of(definition), {name: unsketch(value) for name, value in constants}
+        parsed = _core.Function.parse(definition.__code__.co_filename, text.text, text.line, values, tensors)
+        _names[key] = _register(parsed, (constants, tensors))
+    return _names[key]
+
+
+def identify(value: Function | Callable[..., Any], within: tuple[Any, ...] = ()) -> tuple[str, dict[str, Any]]:
+    """The function's name as its captures stand now, and the tensors among them, which it takes as further parameters.
+
+    The same code with the same constants has the same name, so a kernel that takes it does not recompile.
     """
     definition = value._definition if isinstance(value, Function) else value
-    if isinstance(definition, _core.Function):
+    if isinstance(definition, str):
         return definition, {}
     assert isinstance(definition, types.FunctionType)
+    prepare_compiling()
     code, text = definition.__code__, _text_of(definition)
-    if definition in within:
+    if any(definition is outer for outer in within):
         raise SourceError(f"{code.co_filename}:{text.line}: error: {code.co_name} calls itself, but calls are inlined")
-    constants = _captures(definition, text)
-    tensors = {name: constants.pop(name) for name in [*constants] if is_tensor(constants[name])}
-    key = (id(code), *tensors, *((name, _freeze(item, (*within, definition))) for name, item in constants.items()))
-    if key not in _parsed:
-        parsed = _core.Function.parse(code.co_filename, text.text, text.line, constants, [*tensors])
-        _parsed.setdefault(key, parsed)
-    return _parsed[key], tensors
+    constants, tensors = [], {}
+    for name, item in _captures(definition, text).items():
+        if is_tensor(item):
+            tensors[name] = item
+            continue
+        try:
+            constants.append((name, sketch(item, within=(*within, definition))))
+        except _UnknownTypeError as error:
+            place = f"{code.co_filename}:{text.line}"
+            raise ArgumentTypeError(f"{place}: error: the captured name '{name}' {error}") from None
+    return _define(definition, tuple(constants), tuple(tensors)), tensors
+
+
+def resolve(value: Function | Callable[..., Any]) -> tuple[_core.Function, dict[str, Any]]:
+    """Like `identify`, with the parsed function in place of its name."""
+    name, tensors = identify(value)
+    return parsed_by_name[name], tensors
+
+
+def name_without_tensors(value: Function | Callable[..., Any], within: tuple[Any, ...] = ()) -> str:
+    name, tensors = identify(value, within)
+    if tensors:
+        raise ArgumentTypeError(f"{value.__name__} captures the tensor '{next(iter(tensors))}'; pass it as an argument")
+    return name
+
+
+class _UnknownTypeError(Exception):
+    """Its text continues a sentence that starts with the value's name."""
+
+
+@functools.cache
+def _type_names() -> dict[int, str]:
+    from attile import language
+
+    return {id(value): value.name for value in vars(language).values() if isinstance(value, _core.Builtin)}
+
+
+def _type_name(address: int) -> str | None:
+    """torch.compile cannot look inside an element type, but it can tell which object one is."""
+    return _type_names().get(address)
+
+
+def _sketch_rare(value: Any) -> Any:
+    from attile._values import simplify
+
+    simpler = simplify(value)
+    if simpler is value:
+        raise _UnknownTypeError(f"is of type {type(value).__name__}, which a kernel cannot take")
+    return sketch(simpler)
+
+
+def sketch(value: Any, take: Callable[[Any], Any] | None = None, within: tuple[Any, ...] = ()) -> Any:
+    """`take` may keep a tensor or a number out of the sketch, by returning what stands for it."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, (tuple, list)):
+        return "tuple", *[sketch(item, take, within) for item in value]
+    if take is not None and (hole := take(value)) is not None:
+        return hole
+    if isinstance(value, bool):
+        return constant(value)
+    # The tags keep 1, 1.0 and True apart, and the text 0.0 and -0.0.
+    if isinstance(value, int):
+        return "int", constant(int(value))
+    if isinstance(value, float):
+        return "float", repr(constant(float(value)))
+    if isinstance(value, _core.Builtin):
+        return "builtin", _type_name(id(value)) or value.name
+    if isinstance(value, Reference):
+        return "function", value.name
+    if name := builtin_name(value):
+        return "builtin", name
+    if isinstance(value, (Function, types.FunctionType)):
+        return "function", name_without_tensors(value, within)
+    return _sketch_rare(value)
+
+
+def sketch_arguments(arguments: dict[str, Any], take: Callable[[str, Any], Any]) -> tuple[tuple[str, Any], ...]:
+    """`take` is told the parameter too."""
+    sketches = []
+    for name, value in arguments.items():
+        try:
+            sketches.append((name, sketch(value, functools.partial(take, name))))
+        except _UnknownTypeError as error:
+            raise ArgumentTypeError(f"'{name}' {error}") from None
+    return tuple(sketches)
+
+
+def unsketch(drawn: Any, holes: dict[str, Iterator[Any]] | None = None) -> Any:
+    """The value again. `holes` has, for each tag that `take` returned, the values that it took."""
+    if not isinstance(drawn, tuple):
+        return drawn
+    tag, *rest = drawn
+    if tag == "tuple":
+        return tuple(unsketch(item, holes) for item in rest)
+    if holes and not rest:
+        return next(holes[tag])
+    makers: dict[str, Callable[..., Any]] = {"int": int, "float": float, "builtin": _core.Builtin}
+    return makers.get(tag, Reference)(*rest)
+
+
+FOLDED = _text_of, _define, _type_name, _sketch_rare, builtin_name

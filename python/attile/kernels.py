@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from attile import _core
-from attile.errors import SourceError, _NoSuchFunctionError
-from attile.functions import Function, resolve
+from attile._frameworks import survey
+from attile.errors import ArgumentTypeError, ArgumentValueError, SourceError, _NoSuchFunctionError
+from attile.functions import Function, identify, parsed_by_name, resolve
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +47,16 @@ class _Version:
         self.native = _core.Kernel(parsed)
         self.parameters = self.native.parameters()
         self.mutated = [(i, name) for i, (name, kind, _) in enumerate(self.parameters) if kind == "InOut"]
+        self.names = tuple(name for name, _, _ in self.parameters)
+        self.can_repeat = "deterministic" in self.names
+
+    def follow_torch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Tells PyTorch what the call overwrites, and the call whether PyTorch wants results that repeat."""
+        if self.mutated:
+            self.mark_mutated(args, kwargs)
+        torch = self.can_repeat and sys.modules.get("torch")
+        if torch and torch.are_deterministic_algorithms_enabled() and "deterministic" not in self.names[: len(args)]:
+            kwargs["deterministic"] = True
 
     def mark_mutated(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Lets autograd notice if a tensor that it has saved is overwritten."""
@@ -57,7 +68,7 @@ class _Version:
 
 
 class Kernel(Function):
-    """A whole operation. It takes NumPy arrays or PyTorch tensors, and returns the same kind."""
+    """A whole operation. It takes the arrays of NumPy, PyTorch or JAX, and returns the same kind."""
 
     def __init__(self, definition: Callable[..., Any] | _core.Function) -> None:
         super().__init__(definition)
@@ -70,13 +81,19 @@ class Kernel(Function):
             return self._fixed
         parsed, tensors = resolve(self)
         kwargs.update(tensors)
+        return self._version_of(parsed)
+
+    def _version_of(self, parsed: _core.Function) -> _Version:
         return self._versions.get(parsed) or self._versions.setdefault(parsed, _Version(parsed))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Runs where the tensors are: in the interpreter, or on PyTorch's current stream."""
-        version = self._fixed or self._current(kwargs)
-        if version.mutated:
-            version.mark_mutated(args, kwargs)
+        """Runs where the tensors are: in the interpreter, or on the framework's current stream."""
+        name, captured = identify(self)
+        if tracer := survey((*args, *kwargs.values(), *captured.values()))[0]:
+            return tracer.apply(("kernel", name), by_name(name, args, kwargs) | captured)
+        version = self._fixed or self._version_of(parsed_by_name[name])
+        kwargs.update(captured)
+        version.follow_torch(args, kwargs)
         return version.native.call(args, kwargs)
 
     def interpret(
@@ -157,3 +174,27 @@ def parse(text: str, file: str | os.PathLike[str] = "<string>") -> Module:
 def library(name: str) -> Module:
     """One of the files of attile's own library, such as "multi_head"."""
     return Module(_core.Module.library(name))
+
+
+@functools.cache
+def kernel_named(name: str) -> Kernel:
+    """The kernel that `identify` gave this name, with its captured tensors as parameters."""
+    if name in parsed_by_name and "#" in name:
+        return Kernel(parsed_by_name[name])
+    if "#" in name:
+        raise ArgumentValueError(f"this process has not loaded the kernel {name}")
+    file, _, own = name.partition(".")
+    found: Kernel = getattr(library(file), own)
+    return found
+
+
+def parameter_names(name: str) -> tuple[str, ...]:
+    return kernel_named(name)._current({}).names
+
+
+def by_name(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A call's arguments, with the positional ones named too."""
+    named = dict(zip(parameter_names(name), args, strict=False))
+    if len(named) < len(args) or any(key in named for key in kwargs):
+        raise ArgumentTypeError(f"{name.partition('#')[0]}() was given too many positional arguments")
+    return named | kwargs

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack
 
 from attile import _core
-from attile.autograd import Named, is_recorded, record
-from attile.functions import Function, resolve
+from attile._frameworks import Named, autocast, is_tensor, is_torch, leaves
+from attile.autograd import Operation, apply
+from attile.errors import ArgumentValueError
+from attile.functions import Function, Reference, identify
 from attile.kernels import library
 
-# A NumPy array or a PyTorch tensor.
+# An array of NumPy, PyTorch or JAX.
 Tensor = Any
 
 
@@ -40,6 +42,8 @@ class AttentionOptions(TypedDict, total=False):
     score_args: Sequence[Any]
     dropout: float
     seed: int | Tensor | None
+    batch_ids: Tensor | None
+    head_ids: Tensor | None
     q_scale: float | Tensor | None
     k_scale: float | Tensor | None
     v_scale: float | Tensor | None
@@ -51,103 +55,115 @@ class AttentionOptions(TypedDict, total=False):
 
 
 def _draw_seed(like: Tensor) -> Any:
-    torch = sys.modules.get("torch")
-    if torch and isinstance(like, torch.Tensor):
+    if is_torch(like):
         # Drawn on the device, it differs between a graph's replays, and repeats under activation checkpointing.
-        return torch.randint(2**63 - 1, (1,), device=like.device)
+        return sys.modules["torch"].randint(2**63 - 1, (1,), device=like.device)
     import numpy as np
 
+    if is_tensor(like) and not isinstance(like, np.ndarray):
+        raise ArgumentValueError("dropout needs a seed, since JAX has no global generator; pass a key as `seed`")
     return np.random.randint(2**63 - 1)
 
 
-def _upstream(gradient: Tensor | None, result: Tensor) -> Tensor:
-    if gradient is None:
-        return result.new_zeros(result.shape)
-    # The gradient of `result.sum()` has no rows to copy, so a GPU would take its slower route.
-    return gradient if gradient.stride(-1) == 1 else gradient.contiguous()
+class _Attention(Operation, kind="attention"):
+    wrt = "q", "k", "v", "bias", "sinks", "score_args"
+    accepted, required, inner = ("out", "lse"), ("out",), ("lse_rest",)
+
+    def __init__(self) -> None:
+        super().__init__("attention.forward")
+
+    def forward(self, arguments: Named, memory: tuple[Any, ...] = ()) -> tuple[Any, list[str]]:
+        if _core.is_prefix(arguments["v"], arguments["k"]):
+            arguments["v_in_k"] = True
+        return super().forward(arguments, memory)
+
+    def keep(self, known: Named) -> Named:
+        return {"lse_rest": None} | {name: x for name, x in known.items() if name not in ("splits", "out_dtype")}
+
+    def backward(self, kept: Named, upstream: Named, needs: Named) -> Named:
+        gradients = library("attention").backward(
+            **kept,
+            dout=upstream["out"],
+            dlse=upstream.get("lse"),
+            bias_grad=needs.get("bias", False),
+            sinks_grad=needs.get("sinks", False),
+            score_grads=needs.get("score_args", ()),
+        )
+        return dict(zip(self.wrt, gradients, strict=True))
 
 
-def _attention_forward(arguments: Named) -> tuple[Any, Named]:
-    shared = _core.is_prefix(arguments["v"], arguments["k"])
-    out, lse, lse_rest = library("attention").forward(**arguments, v_in_k=shared)
-    return (out, lse), arguments | {"out": out, "lse": lse, "lse_rest": lse_rest}
-
-
-def _attention_backward(kept: Named, upstream: tuple[Any, ...], needs: Named) -> Named:
-    gradients = library("attention").backward(
-        **{name: value for name, value in kept.items() if name not in ("splits", "out_dtype")},
-        dout=_upstream(upstream[0], kept["out"]),
-        dlse=upstream[1],
-        bias_grad=needs.get("bias", False),
-        sinks_grad=needs.get("sinks", False),
-        score_grads=needs.get("score_args", ()),
-    )
-    return dict(zip(_ATTENTION_GRADIENTS, gradients, strict=True))
-
-
-_ATTENTION_GRADIENTS = "q", "k", "v", "bias", "sinks", "score_args"
-
-
-def attention(q: Tensor, k: Tensor, v: Tensor, *, return_lse: bool = False, **options: Unpack[AttentionOptions]) -> Any:
+def attention(
+    q: Tensor,
+    k: Tensor | None = None,
+    v: Tensor | None = None,
+    *,
+    return_lse: bool = False,
+    **options: Unpack[AttentionOptions],
+) -> Any:
     """softmax(q kᵀ · scale) v, on [batch, sequence, heads, dim] tensors unless `layout` says otherwise.
 
     Every option combines with every other; docs/attention.md describes them. With `return_lse` the result is
-    `(out, lse)`. PyTorch can differentiate both, by q, k, v, `bias`, `sinks` and the tensors that `score` reads.
+    `(out, lse)`. Both have gradients, by q, k, v, `bias`, `sinks` and the tensors that `score` reads.
     """
     arguments: Named = {"q": q, "k": k, "v": v, **options}
     for name in "score", "keep":
-        if isinstance(arguments.get(name), Function | types.FunctionType):
-            arguments[name], captured = resolve(arguments[name])
+        if name in options and isinstance(arguments[name], (Function, types.FunctionType)):
+            function, captured = identify(arguments[name])
+            arguments[name] = Reference(function)
             arguments[f"{name}_args"] = (*arguments.get(f"{name}_args", ()), *captured.values())
-    if arguments.get("dropout") and arguments.get("seed") is None:
+    if options.get("dropout") and options.get("seed") is None:
         arguments["seed"] = _draw_seed(q)
-    if is_recorded(*arguments.values()):
-        results = record(_attention_forward, _attention_backward, arguments, _ATTENTION_GRADIENTS)
-    else:
-        results = _attention_forward(arguments)[0]
-    return results if return_lse else results[0]
+    autocast(arguments, ("q", "k", "v"))
+    results = apply(("attention",), arguments)
+    return results[:2] if return_lse else results[0]
 
 
 def dropout_mask(
     batch: int, heads: int, queries: int, keys: int, dropout: float, seed: int | Tensor, like: Tensor | None = None
 ) -> Tensor:
     """The weights that `attention` keeps, as a bool [batch, heads, queries, keys] of the kind and device of `like`."""
-    return library("attention").dropout_mask(batch, heads, queries, keys, dropout, seed, like)
+    sizes = {"batch": batch, "heads": heads, "queries": queries, "keys": keys}
+    return apply(("kernel", "attention.dropout_mask"), {**sizes, "dropout": dropout, "seed": seed, "like": like})
 
 
-def _merge_forward(arguments: Named) -> tuple[Any, Named]:
-    out, lse = library("merge").merge(**arguments)
-    return (out, lse), arguments | {"out": out, "lse": lse}
+class _Merge(Operation, kind="merge"):
+    wrt = "outs", "lses"
+    accepted, required = ("out", "lse"), ("out",)
 
+    def __init__(self) -> None:
+        super().__init__("merge.merge")
 
-def _merge_backward(kept: Named, upstream: tuple[Any, ...], _needs: Named) -> Named:
-    outs, lses = library("merge").merge_backward(**kept, dout=_upstream(upstream[0], kept["out"]), dlse=upstream[1])
-    return {"outs": outs, "lses": lses}
+    def backward(self, kept: Named, upstream: Named, needs: Named) -> Named:
+        gradients = library("merge").merge_backward(**kept, dout=upstream["out"], dlse=upstream.get("lse"))
+        return dict(zip(self.wrt, gradients, strict=True))
 
 
 def merge(outs: Sequence[Tensor], lses: Sequence[Tensor], *, layout: str = "bshd") -> Any:
     """Combines the results of attention over disjoint sets of keys into `(out, lse)`, differentiably."""
-    arguments: Named = {"outs": tuple(outs), "lses": tuple(lses), "layout": layout}
-    if is_recorded(*arguments.values()):
-        return record(_merge_forward, _merge_backward, arguments, ("outs", "lses"))
-    return _merge_forward(arguments)[0]
+    return apply(("merge",), {"outs": tuple(outs), "lses": tuple(lses), "layout": layout})
 
 
 _DATA, _WEIGHTS = ("query", "key", "value"), ("wq", "wk", "wv", "wo")
 
 
-def _multi_head_forward(arguments: Named) -> tuple[Any, Named]:
-    y, *inner = library("multi_head").forward(**arguments)
-    return y, arguments | dict(zip(("q", "k", "v", "out", "lse"), inner, strict=True))
+class _MultiHead(Operation, kind="multi_head"):
+    wrt = _DATA + _WEIGHTS
+    accepted = required = ("y",)
+    inner = "q", "k", "v", "out", "lse"
 
+    def __init__(self) -> None:
+        super().__init__("multi_head.forward")
 
-def _multi_head_backward(kept: Named, upstream: tuple[Any, ...], needs: Named) -> Named:
-    if upstream[0] is None:
-        return dict.fromkeys(_DATA + _WEIGHTS)
-    weights = {name: kept[name].new_zeros(kept[name].shape) for name in _WEIGHTS if needs[name]}
-    buffers = {f"d{name}": buffer for name, buffer in weights.items()}
-    data = library("multi_head").backward(**kept, dy=_upstream(upstream[0], upstream[0]), **buffers)
-    return dict(zip(_DATA, data, strict=True)) | weights
+    def keep(self, known: Named) -> Named:
+        return {name: value for name, value in known.items() if name != "y"}
+
+    def backward(self, kept: Named, upstream: Named, needs: Named) -> Named:
+        dy = upstream["y"]
+        zeros = sys.modules["torch" if is_torch(dy) else "jax.numpy"].zeros_like
+        buffers = {name: zeros(kept[name]) for name in _WEIGHTS if needs[name]}
+        found = leaves(library("multi_head").backward(**kept, dy=dy, **{f"d{name}": x for name, x in buffers.items()}))
+        # JAX returns the buffers after the results.
+        return buffers | dict(zip((*_DATA, *buffers), found, strict=False))
 
 
 def multi_head_attention(
@@ -167,11 +183,11 @@ def multi_head_attention(
     """
     tensors = query, key, value, wq, wk, wv, wo
     arguments = dict(zip(_DATA + _WEIGHTS, tensors, strict=True), heads=heads, **options)
-    if is_recorded(*tensors):
-        return record(_multi_head_forward, _multi_head_backward, arguments, _DATA + _WEIGHTS)
-    return _multi_head_forward(arguments)[0]
+    autocast(arguments, _DATA + _WEIGHTS)
+    return apply(("multi_head",), arguments)[0]
 
 
 def append_to_cache(k_cache: Tensor, v_cache: Tensor, k: Tensor, v: Tensor, lengths: Tensor, **options: Any) -> Any:
     """Writes `k` and `v` into the caches after the `lengths` tokens that are there. See docs/attention.md."""
-    return library("cache").append(k_cache, v_cache, k, v, lengths, **options)
+    arguments = {"k_cache": k_cache, "v_cache": v_cache, "k": k, "v": v, "lengths": lengths, **options}
+    return apply(("kernel", "cache.append"), arguments)

@@ -10,6 +10,8 @@ import torch
 from support import MOCK_DRIVER, Backend
 
 os.environ["ATTILE_VERIFY"] = "1"
+# JAX shares the GPU with PyTorch.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 # Where the command and NVIDIA's assembler are.
 PACKAGE = Path(attile.__file__).parent
 TOOLS = [PACKAGE / "bin", f"{sysconfig.get_path('purelib')}/nvidia/cu13/bin"]
@@ -38,6 +40,11 @@ BACKENDS = [Backend(name) for name in ("interpreter", "schedule", "simulator", "
 
 @pytest.fixture(params=[one.param() for one in BACKENDS])
 def backend(request):
+    return request.param
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
     return request.param
 
 

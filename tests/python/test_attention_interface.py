@@ -178,3 +178,30 @@ def test_decoding_from_a_cache(backend):
         assert torch.equal(k_cache[:, : new.stop], k[:, : new.stop])
         assert torch.equal(v_cache[:, : new.stop], v[:, : new.stop])
         check(backend, q[:, new], k_cache, v_cache, kv_lengths=lengths, causal=True, gradients=False)
+
+
+@pytest.mark.parametrize(("layout", "count"), [("bshd", 3), ("bhsd", 2)])
+def test_a_fused_tensor_is_its_slices(layout, count):
+    axis = layout.index("h")
+    tensors = [torch.randn(2, 9, 9, 8)] * (3 - count) + [torch.randn(count, 2, 9, 9, 8).movedim(0, axis)]
+    dout = torch.randn(2, 9, 9, 8)
+    actual = differentiated(lambda *x: attile.attention(*x, layout=layout), tensors, dout)
+    sliced = differentiated(lambda *x: attile.attention(*x[:-1], *x[-1].unbind(axis), layout=layout), tensors, dout)
+    torch.testing.assert_close(actual, sliced)
+
+
+@pytest.mark.parametrize("queries", [1, 70])
+def test_ids_make_a_share_of_the_batch_and_heads_match_the_whole(backend, queries):
+    def attend(q, k, v, **ids):
+        functions = {"score": lambda s, b, h, i, j: s * (b + h) / 4, "keep": lambda b, h, i, j: j != b + 2 * h}
+        return attile.attention(q, k, v, dropout=0.5, seed=3, **functions, **ids)
+
+    def share(x):
+        return x[1:, :, x.shape[2] // 2 :]
+
+    tensors, ids = inputs(backend, bf16, queries, 70, 64), {"batch_ids": [1], "head_ids": [2, 3]}
+    ids = {name: backend.tensor(value, torch.int32) for name, value in ids.items()}
+    with backend.active():
+        whole = differentiated(attend, tensors, tensors[0])
+        part = differentiated(lambda *x: attend(*x, **ids), [*map(share, tensors)], share(tensors[0]))
+    torch.testing.assert_close(part, [*map(share, whole)])

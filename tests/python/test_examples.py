@@ -13,6 +13,10 @@ def run(monkeypatch, name, *words):
     assert runpy.run_path(str(ROOT / "examples" / name))["main"]() == 0
 
 
+def test_torch_block(monkeypatch, device):
+    run(monkeypatch, "torch_block.py", "--device", device)
+
+
 def test_gpt2(monkeypatch, tmp_path, capsys):
     run(monkeypatch, "gpt2.py", "--save", tmp_path / "layer.safetensors")
     run(monkeypatch, "gpt2.py", "--load", tmp_path / "layer.safetensors")
