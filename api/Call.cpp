@@ -204,8 +204,10 @@ Expected<> Call::run(Gpu *gpu, bool interpreted, const CallOptions &options) {
   ATTILE_TRY(allocateResults(options));
   if (counterOffset > 0)
     ATTILE_TRY(allocateWorkspace(options));
-  if (!gpu)
+  if (!gpu) {
+    std::ranges::for_each(buffers, preferHugePages);
     return interpret(options);
+  }
   return interpreted == binding.device.isGpu()
              ? runOnCopies(*gpu, *queue, options)
              : launch(*gpu, *queue, options);

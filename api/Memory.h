@@ -16,6 +16,10 @@ Expected<std::int64_t> bytesOf(const TensorView &view);
 
 bool isRowMajor(const TensorView &view);
 
+/// A hint for new memory on the CPU, whose first touch is then one fault for
+/// each 2 MB.
+void preferHugePages(const TensorView &view);
+
 /// `layout`, which is row-major, with memory on its device.
 Expected<Tensor> allocate(Tensor layout, void *stream);
 

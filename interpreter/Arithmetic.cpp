@@ -1,4 +1,4 @@
-// Elementwise chains, reductions and the softmax step, in terms of simd/.
+// Reductions, products and the softmax step, in terms of simd/.
 
 #include "interpreter/Machine.h"
 
@@ -7,110 +7,6 @@
 #include <numbers>
 
 namespace attile::interpreter {
-
-//===----------------------------------------------------------------------===//
-// Chains
-//===----------------------------------------------------------------------===//
-
-/// A chain runs all its steps on this many elements before it goes on, so that
-/// its temporaries stay in the L1 cache.
-static constexpr int StripLength = 1024;
-/// Not a multiple of 4096, which would put every slot in the same cache sets.
-static constexpr size_t SlotBytes = StripLength * sizeof(int64_t) + 320;
-
-static void runSteps(const op::Chain &chain, const simd::Strip *strips,
-                     std::byte *const *slots, size_t count) {
-  for (const op::Chain::Step &step : chain.steps)
-    strips[step.strip](slots[step.result], slots[step.a], slots[step.b],
-                       slots[step.c], count);
-}
-
-void Machine::runOnScalars(const op::Chain &chain) {
-  Pool::Buffer scratch = pool->take(chain.temporaries * sizeof(int64_t));
-  std::byte **slot = slots.data();
-  for (const Regs *regs : {&chain.inputs, &chain.outputs})
-    for (Reg reg : *regs)
-      *slot++ = reinterpret_cast<std::byte *>(&scalars[reg]);
-  for (int i = 0; i < chain.temporaries; ++i)
-    *slot++ = scratch.data() + i * sizeof(int64_t);
-  runSteps(chain, strips, slots.data(), 1);
-}
-
-/// How many rows of the outputs must be computed, given the stored inputs; or
-/// how many columns, if `across`.
-static int extentOf(const op::Chain &chain, std::span<const Tile> inputs,
-                    bool across) {
-  auto along = [&](const Matrix &input) {
-    return across ? input.columns : input.rows;
-  };
-  int extent = along(*std::ranges::max_element(inputs, {}, along));
-  for (const op::Chain::Gate &gate : chain.gates) {
-    const Matrix &mask = inputs[gate.input];
-    int gated = along(mask);
-    for (int other : gate.others)
-      gated = std::max(gated, along(inputs[other]));
-    if (gated < extent && (across ? mask.transposed() : mask).endsInZeros())
-      extent = gated;
-  }
-  return extent;
-}
-
-/// A range's validity is true, then false to the end. Storing it short is how a
-/// mask comes to be short.
-static void shortenBoolVector(Matrix &vector) {
-  if (vector.dtype != DType::Bool || (vector.rows > 1 && vector.columns > 1))
-    return;
-  int &length = vector.rows > 1 ? vector.rows : vector.columns;
-  while (length > 1 && vector.data[length - 2] == vector.data[length - 1])
-    --length;
-}
-
-bool Machine::execute(const op::Chain &chain) {
-  size_t inputs = chain.inputs.size(), fixed = inputs + chain.outputs.size();
-  slots.resize(std::max(slots.size(), fixed + chain.temporaries));
-  const RegisterType &type = typeOf(chain.outputs[0]);
-  if (type.kind == RegisterType::Kind::Scalar) {
-    runOnScalars(chain);
-    return true;
-  }
-
-  Pool::Buffer scratch = pool->take((inputs + chain.temporaries) * SlotBytes);
-  for (int i = 0; i < chain.temporaries; ++i)
-    slots[fixed + i] = scratch.data() + (inputs + i) * SlotBytes;
-  for (Reg input : chain.inputs)
-    chainInputs.push_back(stored(input));
-  int rows = extentOf(chain, chainInputs, false);
-  int columns = extentOf(chain, chainInputs, true);
-  for (size_t i = 0; i < inputs; ++i)
-    chainInputs[i] = corner(chain.inputs[i], rows, columns);
-  for (Reg output : chain.outputs)
-    define(output, rows, columns);
-
-  // A strip is some whole rows, or part of one.
-  int stripWidth = std::min(columns, StripLength);
-  int stripHeight = StripLength / stripWidth;
-  for (int left = 0; left < columns; left += stripWidth)
-    for (int top = 0; top < rows; top += stripHeight) {
-      int height = std::min(stripHeight, rows - top);
-      int width = std::min(stripWidth, columns - left);
-      for (size_t i = 0; i < inputs; ++i) {
-        if (chainInputs[i].rowStride == 0 && top > 0)
-          continue; // The slot still has these very rows.
-        Matrix part = chainInputs[i].part(top, left, height, width);
-        slots[i] = part.isDense() ? part.data : scratch.data() + i * SlotBytes;
-        if (!part.isDense())
-          copy(Matrix::dense(slots[i], part.dtype, height, width), part);
-      }
-      for (size_t i = inputs; i < fixed; ++i)
-        slots[i] = tiles[chain.outputs[i - inputs]].at(top, left);
-      runSteps(chain, strips, slots.data(),
-               static_cast<size_t>(height) * width);
-    }
-  chainInputs.clear();
-  for (Reg output : chain.outputs)
-    shortenBoolVector(tiles[output]);
-  return true;
-}
 
 //===----------------------------------------------------------------------===//
 // Reductions
@@ -130,29 +26,45 @@ static TensorView shapedLike(const Matrix &dense, const TensorView &like) {
                 std::span(like.shape).first(like.rank));
 }
 
-Tile Machine::withAxisFirst(Reg reg, int axis) {
-  TensorView source = axisFirst(unfolded(reg), axis);
-  int rows = static_cast<int>(source.shape[0]);
-  Tile moved =
-      allocate(source.dtype, rows, static_cast<int>(tiles[reg].count() / rows));
+Tile Machine::withAxisFirst(const TensorView &tile, int axis) {
+  TensorView source = axisFirst(tile, axis);
+  int64_t others = 1;
+  for (int other = 1; other < source.rank; ++other)
+    others *= source.shape[other];
+  Tile moved = allocate(source.dtype, static_cast<int>(source.shape[0]),
+                        static_cast<int>(others));
   copy(shapedLike(moved, source), source);
   return moved;
 }
 
 bool Machine::execute(const op::Reduce &reduce) {
   // Folding one half onto the other sums pairwise, the same on every target.
-  Tile work = withAxisFirst(reduce.source, reduce.axis);
+  simd::Strip combine = strips[reduce.strip];
+  TensorView source = unfolded(reduce.source);
+  Tile folded;
+  if (reduce.axis == source.rank - 1) {
+    // Long rows fold where they lie, which leaves less to transpose.
+    constexpr int LongRow = 32;
+    const Matrix &given = tiles[reduce.source];
+    folded = copyOf(given, given.rows, given.columns);
+    int64_t &width = source.shape[reduce.axis];
+    for (; width >= LongRow; width -= width / 2)
+      for (int row = 0; row < folded.rows; ++row)
+        combine(folded.at(row, 0), folded.at(row, 0),
+                folded.at(row, width - width / 2), folded.data, width / 2);
+    source = unfold(folded, std::span(source.shape).first(source.rank));
+  }
+  Tile work = withAxisFirst(source, reduce.axis);
   for (int rows = work.rows; rows > 1; rows -= rows / 2)
-    strips[reduce.strip](work.data, work.data, work.at(rows - rows / 2, 0),
-                         work.data,
-                         static_cast<size_t>(rows / 2) * work.columns);
+    combine(work.data, work.data, work.at(rows - rows / 2, 0), work.data,
+            static_cast<size_t>(rows / 2) * work.columns);
   Matrix result = define(reduce.result);
   std::memcpy(result.data, work.data, result.bytes());
   return true;
 }
 
 bool Machine::execute(const op::Cumsum &cumsum) {
-  Tile work = withAxisFirst(cumsum.source, cumsum.axis);
+  Tile work = withAxisFirst(unfolded(cumsum.source), cumsum.axis);
   for (int row = 1; row < work.rows; ++row)
     strips[cumsum.strip](work.at(row, 0), work.at(row - 1, 0), work.at(row, 0),
                          work.data, work.columns);

@@ -14,6 +14,7 @@ target_compile_definitions(attile-simd PUBLIC
 attile_layer(attile-machine
   SOURCES
     Arithmetic.cpp
+    Chain.cpp
     ChainBuilder.cpp
     Dot.cpp
     Grid.cpp

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
 
 namespace attile::interpreter {
 
@@ -75,7 +74,52 @@ ChainBuilder::Node ChainBuilder::operand(Reg reg, Domain domain) {
   return exact(reg);
 }
 
+ChainBuilder::Halves ChainBuilder::halvesOf(Reg reg) {
+  std::optional<uint64_t> constant = program->types[reg].constant;
+  if (constant && *constant <= UINT32_MAX && !halves.contains(reg))
+    halves[reg] = {apply(Op::TruncI, true, exact(reg)), Missing, true};
+  return halves[reg];
+}
+
+ChainBuilder::Halves ChainBuilder::halvesOf(Op op,
+                                            std::span<const Reg> operands) {
+  if ((op == Op::ExtS || op == Op::ExtU) && dtypeOf(operands[0]) == DType::I32)
+    return {exact(operands[0]), Missing, op == Op::ExtU};
+  if (operands.size() != 2)
+    return {};
+  Halves a = halvesOf(operands[0]), b = halvesOf(operands[1]);
+  std::optional<uint64_t> constant = program->types[operands[1]].constant;
+  if (op == Op::And && constant == UINT32_MAX && a.low != Missing)
+    return {a.low, Missing, true};
+  if ((op == Op::ShiftS || op == Op::ShiftU) && constant == 32)
+    return {a.high};
+  if (op == Op::MulI && a.isHighZero && b.isHighZero)
+    return {apply(Op::MulI, false, a.low, b.low),
+            apply(Op::MulHighU, false, a.low, b.low)};
+  return {};
+}
+
+bool ChainBuilder::isOnlyStored(Reg reg) const {
+  return !forms.contains(reg) || forms.at(reg).raw == Missing;
+}
+
 void ChainBuilder::add(Op op, Reg result, std::span<const Reg> operands) {
+  added.push_back({op, result, {operands.begin(), operands.end()}});
+  if (dtypeOf(result) == DType::I64)
+    halves[result] = halvesOf(op, operands);
+  if (op == Op::TruncI && halves.contains(operands[0]) &&
+      halves[operands[0]].low != Missing) {
+    forms[result].raw = halves[operands[0]].low;
+    return;
+  }
+  // Four bools as stored take the room of one lane.
+  if ((op == Op::And || op == Op::Or) && dtypeOf(result) == DType::Bool &&
+      isOnlyStored(operands[0]) && isOnlyStored(operands[1])) {
+    Node a = stored(operands[0]), b = stored(operands[1]);
+    forms[result].stored =
+        apply(op == Op::And ? Op::AllByte : Op::AnyByte, false, a, b);
+    return;
+  }
   if (op == Op::Copy) {
     Node bits = stored(operands[0]);
     forms[result].stored = bits;
@@ -106,7 +150,8 @@ static op::Chain::Gate gateOf(const op::Chain &chain, int input) {
     Slot result;
     if (op == Op::Select && slots[step.c].isFalse)
       result = slots[step.b];
-    else if ((op == Op::And || op == Op::WidenBool || op == Op::NarrowBool) &&
+    else if ((op == Op::And || op == Op::AllByte || op == Op::WidenBool ||
+              op == Op::NarrowBool) &&
              (slots[step.a].isFalse || slots[step.b].isFalse))
       result.isFalse = true;
     else
@@ -120,7 +165,62 @@ static op::Chain::Gate gateOf(const op::Chain &chain, int input) {
   return {input, {others.begin(), others.end()}};
 }
 
-op::Chain ChainBuilder::finish(const Regs &outputs) {
+std::set<Reg> ChainBuilder::findLongPart() const {
+  constexpr int Long = 32;
+  if (std::ssize(added) < Long)
+    return {};
+  // The lines that each result is made of. NoReg stands for any other tile.
+  std::map<Reg, std::set<Reg>> lines;
+  std::map<std::set<Reg>, int> counts;
+  for (const Added &one : added) {
+    std::set<Reg> own;
+    for (Reg reg : one.operands) {
+      RegisterType::Pattern pattern = program->types[reg].pattern;
+      if (lines.contains(reg))
+        own.insert(lines[reg].begin(), lines[reg].end());
+      else if (pattern != RegisterType::Pattern::Uniform)
+        own.insert(pattern == RegisterType::Pattern::Lines ? reg : NoReg);
+    }
+    counts[own] += own.contains(NoReg) ? 0 : 1;
+    lines[one.result] = std::move(own);
+  }
+  auto [shared, count] = *std::ranges::max_element(
+      counts, {}, [](const auto &entry) { return entry.second; });
+  std::set<Reg> part;
+  for (auto one = added.rbegin(); count >= Long && one != added.rend(); ++one)
+    if (lines[one->result] == shared || part.contains(one->result)) {
+      part.insert(one->result);
+      part.insert(one->operands.begin(), one->operands.end());
+    }
+  std::erase_if(part, [&](Reg reg) { return !lines.contains(reg); });
+  return part;
+}
+
+std::vector<op::Chain> ChainBuilder::finish(const Regs &outputs) {
+  std::set<Reg> part = findLongPart();
+  if (part.empty())
+    return {fuse(outputs)};
+  ChainBuilder first(*program), second(*program);
+  std::set<Reg> needed(outputs.begin(), outputs.end());
+  for (const Added &one : added) {
+    bool isFirst = part.contains(one.result);
+    (isFirst ? first : second).add(one.op, one.result, one.operands);
+    if (!isFirst)
+      needed.insert(one.operands.begin(), one.operands.end());
+  }
+  Regs early, late;
+  std::ranges::set_intersection(part, needed, std::back_inserter(early));
+  std::ranges::copy_if(outputs, std::back_inserter(late),
+                       [&](Reg reg) { return !part.contains(reg); });
+  std::vector<op::Chain> chains;
+  if (!early.empty())
+    chains.emplace_back(first.fuse(early)).seeksRepeats = true;
+  if (!late.empty())
+    chains.push_back(second.fuse(late));
+  return chains;
+}
+
+op::Chain ChainBuilder::fuse(const Regs &outputs) {
   std::map<Node, int> slots;
   int fixed = 0;
   for (Reg input : inputs)

@@ -43,14 +43,39 @@ std::optional<Tile> guessNext(const Tile &tile, const std::byte *&last) {
   return next;
 }
 
+/// Asks for an operand's rows some way ahead of their use, and then for those
+/// of the next operand.
+class Lookahead {
+public:
+  Lookahead(const Tile &operand, const std::optional<Tile> &next)
+      : rest(upcoming(operand)) {
+    if (!next) {
+      rest.prefetch(Lead);
+      return;
+    }
+    following = upcoming(*next);
+    rest.first.data = rest.first[Lead];
+    rest.rows -= Lead;
+  }
+
+  void advance(int rows) { (rest.rows > 0 ? rest : following).prefetch(rows); }
+
+private:
+  static constexpr int Lead = 2 * Band;
+  simd::Upcoming rest, following;
+};
+
 /// One product. Its packing routines see an operand with its depth along its
 /// columns: so `a` as it is, and `b` transposed.
 class Multiplier {
 public:
   Multiplier(Pool &pool, const Matrix &out, const Tile &a, const Tile &b,
              bool add)
-      : pool(pool), out(out), a(a), b(b), add(add),
-        pairs(unit.pairs && b.dtype == DType::BF16), depth(wordsIn(b.rows)),
+      : pool(pool), streams(a.rows <= ThinRows && !b.buffer),
+        // Panels that may be kept must suit any number of rows.
+        unit(simd::productUnit(streams ? a.rows : ThinRows)), out(out), a(a),
+        b(b), add(add), pairs(unit.pairs && b.dtype == DType::BF16),
+        depth(wordsIn(b.rows)),
         // Even panels: a narrow one cannot keep the multipliers busy.
         panelWidth(unit.lanes * divideUp(divideUp(b.columns, unit.lanes),
                                          divideUp(b.columns, unit.panelLanes))),
@@ -62,10 +87,12 @@ public:
       product.upcoming[Left] =
           startOf(*next, Left, a.columns, WordBytes * depth * a.rows);
     std::optional<Tile> next = guessNext(b, trail[Right]);
-    if (a.rows <= ThinRows && !b.buffer)
-      stream(next);
-    else
+    if (!streams)
       runByPanels(next);
+    else if (b.hasDenseRows())
+      streamRows({b, next});
+    else
+      streamColumns({b, next});
   }
 
 private:
@@ -83,14 +110,11 @@ private:
   }
 
   void convertRows(simd::Rows to, const Matrix &from) const {
-    auto conversions = simd::conversionsOf(from.dtype);
-    simd::Rows rows = from.asRows();
-    if (pairs || !conversions)
-      return simd::copyRows(to, rows, from.rows,
-                            from.part(0, 0, 1, from.columns).bytes());
-    simd::Strip widen = simd::strip(conversions->widen);
-    for (int row = 0; row < from.rows; ++row)
-      widen(to[row], rows[row], rows[row], rows[row], from.columns);
+    if (pairs || from.dtype == DType::F32)
+      simd::copyRows(to, from.asRows(), from.rows,
+                     from.part(0, 0, 1, from.columns).bytes());
+    else
+      simd::widenRows(from.dtype, to, from.asRows(), from.rows, from.columns);
   }
 
   /// Writes a row of `depth` words for each row of `operand`.
@@ -173,20 +197,24 @@ private:
                   : upcoming(operand.part(0, 0, operand.rows, columns));
   }
 
-  /// Takes in the part of `b` whose corner is at `row` and `column`.
-  void multiplyPanel(const std::byte *panel, const Matrix &part, int row,
-                     int column) {
+  /// Makes `product` speak of `a` from the element `row` of its depth on.
+  void startAt(int row, int height) {
     product.rows = a.rows;
-    product.columns = part.columns;
-    product.depth = wordsIn(part.rows);
+    product.depth = wordsIn(height);
     product.pairs = pairs;
     product.a = &left.get<float>(0, wordsIn(row));
     product.aRowStride = left.rowStride;
     product.aDepthStride = left.columnStride;
-    product.b = reinterpret_cast<const float *>(panel);
-    product.out = out.as<float>() + column;
     product.add = add || row > 0;
     product.stride = out.columns;
+  }
+
+  /// Takes in the words of the panel that starts at `column`.
+  void multiplyPanel(simd::Rows panel, int column) {
+    product.columns = std::min(panelWidth, b.columns - column);
+    product.b = reinterpret_cast<const float *>(panel.data);
+    product.bStride = panel.pitch / WordBytes;
+    product.out = out.as<float>() + column;
     product.panelsLeft = divideUp(b.columns - column, panelWidth);
     simd::multiply(product);
   }
@@ -195,6 +223,11 @@ private:
     auto [data, isPacked] =
         kept.find(b, Right, WordBytes * depth * padded(b.columns));
     Pool::Buffer scratch = pool.take(data ? 0 : panelBytes);
+    Pool::Buffer depths = pool.take(a.rows * sizeof(simd::Depths));
+    startAt(0, b.rows);
+    if (auto *found = reinterpret_cast<simd::Depths *>(depths.data());
+        simd::findNonzero(product, found))
+      product.nonzero = found;
     for (int column = 0; column < b.columns; column += panelWidth) {
       Matrix part = panelAt(column);
       std::byte *panel =
@@ -209,52 +242,55 @@ private:
                          : upcoming(panelAt(after));
       else if (next)
         ahead = startOf(*next, Right, panelAt(0).columns, panelBytes);
-      multiplyPanel(panel, part, 0, column);
+      multiplyPanel({panel, WordBytes * padded(part.columns)}, column);
     }
   }
 
-  /// Reads `b` once, in the order of its memory, asking a few bands ahead. Each
-  /// element sums in the same order as it would by panels.
-  void stream(const std::optional<Tile> &next) {
-    constexpr int Lead = 2 * Band;
-    simd::Upcoming rest = upcoming(b), following;
-    if (next) {
-      following = upcoming(*next);
-      rest.first.data = rest.first[Lead];
-      rest.rows -= Lead;
-    } else {
-      rest.prefetch(Lead);
-    }
-    auto fetch = [&](int rows) {
-      (rest.rows > 0 ? rest : following).prefetch(rows);
-    };
+  // These two read `b` once, in the order of its memory. Each element sums in
+  // the same order as it would by panels.
 
-    Pool::Buffer scratch = pool.take(panelBytes);
-    int height = b.hasDenseRows() ? (pairs ? 2 * Band : Band) : b.rows;
+  void streamRows(Lookahead ahead) {
+    int height = pairs ? 2 * Band : Band;
+    int share = divideUp(height, divideUp(b.columns, panelWidth));
+    bool inPlace = b.dtype == DType::F32 && b.columns % unit.lanes == 0;
+    Pool::Buffer scratch = pool.take(WordBytes * Band * padded(b.columns));
     for (int row = 0; row < b.rows; row += height) {
-      if (b.hasDenseRows())
-        fetch(height);
-      for (int column = 0; column < b.columns; column += panelWidth) {
-        Matrix part = panelAt(column);
-        part = part.part(row, 0, std::min(height, b.rows - row), part.columns);
-        simd::Rows panel = clearPanel(scratch.data(), part);
-        int width = b.hasDenseRows() ? part.columns : Band;
-        for (int at = 0; at < part.columns; at += width) {
-          if (!b.hasDenseRows())
-            fetch(width);
-          packColumns(
-              {panel.data + WordBytes * at, panel.pitch},
-              part.part(0, at, part.rows, std::min(width, part.columns - at))
-                  .transposed());
-        }
-        multiplyPanel(panel.data, part, row, column);
+      Matrix band = b.part(row, 0, std::min(height, b.rows - row), b.columns);
+      simd::Rows words =
+          inPlace ? band.asRows() : clearPanel(scratch.data(), band);
+      if (!inPlace)
+        packColumns(words, band.transposed());
+      startAt(row, band.rows);
+      for (int column = 0, asked = 0; column < b.columns;
+           column += panelWidth, asked += share) {
+        ahead.advance(std::min(share, height - asked));
+        multiplyPanel({words.data + WordBytes * column, words.pitch}, column);
       }
+    }
+  }
+
+  void streamColumns(Lookahead ahead) {
+    Pool::Buffer scratch = pool.take(panelBytes);
+    startAt(0, b.rows);
+    for (int column = 0; column < b.columns; column += panelWidth) {
+      Matrix part = panelAt(column);
+      simd::Rows panel = clearPanel(scratch.data(), part);
+      for (int at = 0, width = std::max(unit.lanes, 8); at < part.columns;
+           at += width) {
+        ahead.advance(width);
+        packColumns(
+            {panel.data + WordBytes * at, panel.pitch},
+            part.part(0, at, part.rows, std::min(width, part.columns - at))
+                .transposed());
+      }
+      multiplyPanel(panel, column);
     }
   }
 
   Pool &pool;
   PackedOperands &kept = PackedOperands::ofThisThread();
-  const simd::ProductUnit unit = simd::productUnit();
+  const bool streams;
+  const simd::ProductUnit unit;
   const Matrix &out;
   const Tile &a, &b;
   const bool add;

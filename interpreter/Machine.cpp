@@ -150,7 +150,8 @@ Tile Machine::corner(Reg reg, int rows, int columns) {
   Tile tile = stored(reg);
   if ((rows > tile.rows && tile.rows > 1) ||
       (columns > tile.columns && tile.columns > 1))
-    return copyOf(tile, rows, columns);
+    tile =
+        copyOf(tile, tile.rows > 1 ? rows : 1, tile.columns > 1 ? columns : 1);
   if (rows > tile.rows)
     tile.rowStride = 0;
   if (columns > tile.columns)

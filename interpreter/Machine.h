@@ -107,8 +107,8 @@ private:
   }
   /// Gives `reg` the elements `part` of `source`, without a copy if it can.
   void defineAsPart(Reg reg, const Tile &source, const TensorView &part);
-  /// A dense copy of `reg` with one row for each index of `axis`.
-  Tile withAxisFirst(Reg reg, int axis);
+  /// A dense copy of `tile` with one row for each index of `axis`.
+  Tile withAxisFirst(const TensorView &tile, int axis);
 
   TensorView &view(Reg reg) { return views[typeOf(reg).view]; }
   bool failOutside(Reg view, int axis, int64_t index);
@@ -120,6 +120,9 @@ private:
   Tile liveCorner(Reg valid);
 
   void runOnScalars(const op::Chain &chain);
+  /// These take `chainInputs`, which have this size, and define the outputs.
+  void runInStrips(const op::Chain &chain, int rows, int columns);
+  void runWithoutRepeats(const op::Chain &chain, int rows, int columns);
   std::string format(const std::string &pattern, const Regs &values);
 
   // Machine.cpp
@@ -143,8 +146,9 @@ private:
   bool execute(const op::Restride &restride);
   bool execute(const op::Reshape &reshape);
   bool execute(const op::Concat &concat);
-  // Arithmetic.cpp
+  // Chain.cpp
   bool execute(const op::Chain &chain);
+  // Arithmetic.cpp
   bool execute(const op::Dot &dot);
   bool execute(const op::Reduce &reduce);
   bool execute(const op::Cumsum &cumsum);

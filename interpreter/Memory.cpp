@@ -195,7 +195,10 @@ bool Machine::execute(const op::Load &load) {
     Matrix valid = *fold(region->memory);
     Matrix result = define(load.result, std::min(valid.rows + 1, type.rows),
                            std::min(valid.columns + 1, type.columns));
-    std::memset(result.data, 0, result.bytes());
+    int zeroFrom = valid.columns < result.columns ? 0 : valid.rows;
+    std::memset(
+        result.at(zeroFrom, 0), 0,
+        result.part(0, 0, result.rows - zeroFrom, result.columns).bytes());
     copy(result.part(0, 0, valid.rows, valid.columns), valid);
   } else {
     Matrix result = define(load.result);

@@ -33,6 +33,12 @@ struct RegisterType {
   int columns = 1;
   /// A view's place among the program's views.
   int view = -1;
+  /// How a tile was made: from one number, by repeating a row or a column, or
+  /// in some other way.
+  enum class Pattern : uint8_t { Uniform, Lines, Free };
+  Pattern pattern = Pattern::Free;
+  /// A uniform tile's integer, if that is a constant.
+  std::optional<uint64_t> constant;
 };
 
 /// A view, or a slice of it, as the program names it.
@@ -167,6 +173,9 @@ struct Chain {
   int temporaries = 0;
   std::vector<Step> steps;
   std::vector<Gate> gates;
+  /// Whether it is long enough that equal rows and columns should be found
+  /// first, and computed once.
+  bool seeksRepeats = false;
 };
 struct Dot {
   Reg result, a, b, acc;

@@ -2,6 +2,7 @@
 
 #include "dialect/Locations.h"
 
+#include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -42,6 +43,12 @@ RegisterType ProgramBuilder::describe(Value value) {
   };
   if (auto tensor = dyn_cast<RankedTensorType>(element)) {
     shaped(Kind::Tile, tensor);
+    if (APInt constant; matchPattern(value, m_ConstantInt(&constant)))
+      type.constant = constant.getZExtValue();
+    if (type.constant || value.getDefiningOp<tile::SplatOp>())
+      type.pattern = RegisterType::Pattern::Uniform;
+    else if (value.getDefiningOp<tile::BroadcastOp>())
+      type.pattern = RegisterType::Pattern::Lines;
   } else if (auto window = dyn_cast<sched::WindowType>(element)) {
     shaped(Kind::Window, window);
   } else if (auto ring = dyn_cast<sched::RingType>(element)) {
@@ -178,10 +185,9 @@ void ProgramBuilder::finish(Pending &chain) {
             return !chain.ops.contains(user);
           }))
         outputs.push_back(define(result));
-  if (!outputs.empty()) {
-    op::Chain fused = chain.builder.finish(outputs);
-    append(fused, fused.inputs, outputs, chain.ops.back()->getLoc());
-  }
+  if (!outputs.empty())
+    for (const op::Chain &fused : chain.builder.finish(outputs))
+      append(fused, fused.inputs, fused.outputs, chain.ops.back()->getLoc());
   chain = {chain.shape, ChainBuilder(program), {}};
 }
 

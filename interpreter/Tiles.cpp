@@ -69,11 +69,7 @@ void copy(const Matrix &to, const Matrix &from) {
       return simd::transposeWords(to.asRows(), from.transposed().asRows(),
                                   to.columns, to.rows);
   }
-  auto *each = size == 1   ? copyEach<uint8_t>
-               : size == 2 ? copyEach<uint16_t>
-               : size == 4 ? copyEach<uint32_t>
-                           : copyEach<uint64_t>;
-  each(to, from);
+  withUnsigned(to.dtype, [&]<typename T>(T) { copyEach<T>(to, from); });
 }
 
 void copy(const TensorView &to, const TensorView &from) {

@@ -74,6 +74,21 @@ struct Matrix {
   }
 };
 
+/// Calls `visit` with an unsigned integer of the size of `dtype`.
+template <typename Visit>
+auto withUnsigned(DType dtype, Visit visit) {
+  switch (sizeOf(dtype)) {
+  case 1:
+    return visit(uint8_t{});
+  case 2:
+    return visit(uint16_t{});
+  case 4:
+    return visit(uint32_t{});
+  default:
+    return visit(uint64_t{});
+  }
+}
+
 /// The same elements with their axes apart.
 TensorView unfold(const Matrix &matrix, std::span<const int64_t> shape);
 

@@ -20,15 +20,28 @@ nb::object intern(const char *name) {
 struct Library {
   explicit Library(const char *name)
       : module(nb::module_::import_(name)), empty(module.attr("empty")),
-        dtypes(nb::module_::import_("attile._values").attr("dtypes_of")(name)) {
+        dtypes(dtypesOf(/*eager=*/false)) {}
+
+  nb::tuple dtypesOf(bool eager) const {
+    return nb::tuple(nb::module_::import_("attile._values")
+                         .attr("dtypes_of")(module.attr("__name__"), eager));
   }
 
-  DType dtypeOf(nb::handle tensor) const {
+  nb::handle objectOf(DType type) {
+    auto index = static_cast<std::size_t>(type);
+    if (nb::handle(dtypes[index]).is_none())
+      dtypes = dtypesOf(/*eager=*/true);
+    return dtypes[index];
+  }
+
+  DType dtypeOf(nb::handle tensor) {
     nb::object own = nb::getattr(tensor, dtype);
     for (int pass = 0; pass < 2; ++pass)
-      for (std::size_t i = dtypes.size(); i-- > 0;)
-        if (pass == 0 ? own.is(dtypes[i]) : own.equal(dtypes[i]))
-          return static_cast<DType>(i);
+      for (std::size_t i = dtypes.size(); i-- > 0;) {
+        auto type = static_cast<DType>(i);
+        if (pass == 0 ? own.is(dtypes[i]) : own.equal(objectOf(type)))
+          return type;
+      }
     throw Error(
         ErrorKind::Type,
         nb::cast<std::string>(
@@ -38,7 +51,7 @@ struct Library {
   }
 
   nb::object module, empty;
-  /// In the order of DType.
+  /// In the order of DType. Those that need an import are None until then.
   nb::tuple dtypes;
   nb::object dtype = intern("dtype");
 };
@@ -280,7 +293,8 @@ Tensor Converter::allocate(Tensor layout) {
   auto dtype = static_cast<std::size_t>(layout.dtype);
   if (!sawTorch) {
     NumPy &numpy = library<NumPy>();
-    nb::object array = numpy.empty(shape, numpy.dtypes[dtype]);
+    nb::object array =
+        numpy.empty(shape, numpy.objectOf(static_cast<DType>(dtype)));
     alive.push_back(array);
     return fromNumPy(array);
   }

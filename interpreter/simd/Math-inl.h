@@ -31,45 +31,64 @@ HWY_INLINE Vector polynomial(Vector x, float first, Rest... rest) {
     return hn::MulAdd(polynomial(x, rest...), x, splat(first));
 }
 
-/// `2^(whole + part)`, for an integer in [-126, 129] and a part in [-1/2, 1/2].
-HWY_INLINE Vector powerOfTwo(Vector whole, Vector part) {
+/// Adding this rounds to an integer, and leaves in the sum's low bits the
+/// exponent field of 2 to that power.
+constexpr float Rounder = 0x1.8p23F + 127;
+
+/// `2^(whole + part)`, where `rounded` is `whole + Rounder`. The whole number
+/// is from -126 to 127, or to 129 if `Large`, and the part is in [-1/2, 1/2].
+template <bool Large>
+HWY_INLINE Vector powerOfTwo(Vector rounded, Vector part) {
   Vector power = polynomial(part, 1.0F, 0.693146978F, 0.24022242F,
                             0.0555073376F, 0.00967151798F, 0.00132647423F);
 #if HWY_TARGET == HWY_AVX3
-  return Vector{_mm512_maskz_scalef_ps(0xFFFF, power.raw, whole.raw)};
+  return Vector{_mm512_maskz_scalef_ps(0xFFFF, power.raw,
+                                       hn::Sub(rounded, splat(Rounder)).raw)};
 #else
-  // In two halves, because 2^128 is not an f32.
-  hn::RebindToSigned<Floats> integers;
-  auto exponent = hn::NearestInt(whole);
-  auto half = hn::ShiftRight<1>(exponent);
-  for (auto step : {half, hn::Sub(exponent, half)}) {
-    auto biased = hn::Add(step, hn::Set(integers, 127));
-    power = hn::Mul(power, hn::BitCast(Floats(), hn::ShiftLeft<23>(biased)));
+  if constexpr (Large) {
+    // In two steps, because 2^128 is not an f32.
+    auto isLarge = hn::Gt(rounded, splat(Rounder));
+    rounded = hn::Sub(rounded, hn::IfThenElseZero(isLarge, splat(2)));
+    power = hn::Mul(power, hn::IfThenElse(isLarge, splat(4), splat(1)));
   }
-  return power;
+  auto bits = hn::BitCast(hn::RebindToSigned<Floats>(), rounded);
+  return hn::Mul(power, hn::BitCast(Floats(), hn::ShiftLeft<23>(bits)));
+#endif
+}
+
+/// Passes over a NaN in `x`, and keeps one in `other`.
+HWY_INLINE Vector maximum(Vector x, Vector other) {
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR
+  return hn::Max(x, other);
+#else
+  return hn::IfThenElse(hn::Gt(x, other), x, other);
 #endif
 }
 
 /// Unlike `hn::Min`, keeps a NaN on every target.
 HWY_INLINE Vector atMost(Vector x, float limit) {
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR
+  return hn::Min(splat(limit), x);
+#else
   return hn::IfThenElse(hn::Gt(x, splat(limit)), splat(limit), x);
+#endif
 }
 
 HWY_INLINE Vector powerOfTwo(Vector x) {
   x = atMost(x, 129);
-  Vector whole = hn::Round(x);
+  Vector rounded = hn::Add(x, splat(Rounder));
+  Vector part = hn::Sub(x, hn::Sub(rounded, splat(Rounder)));
   return hn::IfThenZeroElse(hn::Lt(x, splat(-126)),
-                            powerOfTwo(whole, hn::Sub(x, whole)));
+                            powerOfTwo<true>(rounded, part));
 }
 
-/// `e^x`, for `x` below 89 or NaN. Unless `Exact`, it may be as wrong as if `x`
-/// had been rounded once more.
-template <bool Exact = true>
+/// `e^x`, for `x` below 88 or NaN; or below 89, if `Large`. Unless `Exact`, it
+/// may be as wrong as if `x` had been rounded once more.
+template <bool Exact = true, bool Large = false>
 HWY_INLINE Vector boundedExponential(Vector x) {
-  // Adding this rounds to an integer.
-  Vector rounder = splat(0x1.8p23F);
   Vector log2e = splat(0x1.715476p0F);
-  Vector whole = hn::Sub(hn::MulAdd(x, log2e, rounder), rounder);
+  Vector rounded = hn::MulAdd(x, log2e, splat(Rounder));
+  Vector whole = hn::Sub(rounded, splat(Rounder));
 #if HWY_NATIVE_FMA
   Vector part = hn::MulSub(x, log2e, whole);
   if (Exact)
@@ -79,11 +98,14 @@ HWY_INLINE Vector boundedExponential(Vector x) {
   Vector rest = hn::NegMulAdd(whole, splat(0.693359375F), x);
   Vector part = hn::Mul(hn::MulAdd(whole, splat(2.12194440e-4F), rest), log2e);
 #endif
-  return hn::IfThenZeroElse(hn::Lt(x, splat(-87.33F)), powerOfTwo(whole, part));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-87.33F)),
+                            powerOfTwo<Large>(rounded, part));
 }
 
 HWY_INLINE Vector exponential(Vector x) {
-  return boundedExponential(atMost(x, 89));
+  if (HWY_LIKELY(hn::AllFalse(Floats(), hn::Gt(x, splat(87)))))
+    return boundedExponential(x);
+  return boundedExponential<true, true>(atMost(x, 89));
 }
 
 HWY_INLINE Vector hyperbolicTangent(Vector x) {

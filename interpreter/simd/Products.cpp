@@ -21,7 +21,9 @@ namespace attile::interpreter::simd::HWY_NAMESPACE {
 namespace {
 
 constexpr int BlockRows = 6;
-constexpr int BlockVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
+constexpr int BlockVectors = 4;
+/// The sums that fit in registers beside a row of the panel.
+constexpr int BlockSums = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 24 : 12;
 constexpr bool MayHavePairs = HWY_TARGET == HWY_AVX3;
 
 template <bool Pairs>
@@ -38,7 +40,7 @@ HWY_INLINE Vector multiplyAdd(Vector a, Vector b, Vector sum) {
 }
 
 template <bool Pairs, int Height, int Width>
-void multiplyBlock(const Product &product, ptrdiff_t top) {
+void multiplyBlock(const Product &product, ptrdiff_t top, Depths depths) {
   Floats tag;
   const ptrdiff_t stride = product.stride;
   std::array<std::array<Vector, Width>, Height> sums;
@@ -51,16 +53,17 @@ void multiplyBlock(const Product &product, ptrdiff_t top) {
               ? hn::LoadU(tag, product.out + (top + row) * stride + v * Lanes)
               : hn::Zero(tag);
 
-  const float *a = product.a + top * product.aRowStride;
-  const float *b = product.b;
   const ptrdiff_t aRowStride = product.aRowStride;
   const ptrdiff_t aDepthStride = product.aDepthStride;
-  int left = product.depth;
+  const ptrdiff_t bStride = product.bStride;
+  const float *a = product.a + top * aRowStride + depths.first * aDepthStride;
+  const float *b = product.b + depths.first * bStride;
+  int left = depths.stop - depths.first;
   do {
     std::array<Vector, Width> panel;
 #pragma GCC unroll 4
     for (ptrdiff_t v = 0; v < Width; ++v)
-      panel[v] = hn::Load(tag, b + v * Lanes);
+      panel[v] = hn::LoadU(tag, b + v * Lanes);
 #pragma GCC unroll 6
     for (int row = 0; row < Height; ++row) {
       Vector word = splat(a[row * aRowStride]);
@@ -69,7 +72,7 @@ void multiplyBlock(const Product &product, ptrdiff_t top) {
         sums[row][v] = multiplyAdd<Pairs>(word, panel[v], sums[row][v]);
     }
     a += aDepthStride;
-    b += ptrdiff_t{Width} * Lanes;
+    b += bStride;
   } while (--left != 0);
 
   const int last = product.columns - (Width - 1) * Lanes;
@@ -86,10 +89,99 @@ void multiplyBlock(const Product &product, ptrdiff_t top) {
     }
 }
 
+using Block = void (*)(const Product &, ptrdiff_t, Depths);
+
+template <bool Pairs, int Height, int Width>
+constexpr Block blockOf() {
+  if constexpr (Height * Width <= BlockSums)
+    return multiplyBlock<Pairs, Height, Width>;
+  return nullptr;
+}
+
 template <bool Pairs, int... Shape>
 constexpr auto blocksOf(std::integer_sequence<int, Shape...>) {
   return std::array{
-      multiplyBlock<Pairs, Shape % BlockRows + 1, Shape / BlockRows + 1>...};
+      blockOf<Pairs, Shape % BlockRows + 1, Shape / BlockRows + 1>()...};
+}
+
+/// A thin block cannot hide the latency of its sums, so the last two share.
+HWY_INLINE int nextHeight(int rowsLeft) {
+  return rowsLeft <= BlockRows      ? rowsLeft
+         : rowsLeft < 2 * BlockRows ? (rowsLeft + 1) / 2
+                                    : BlockRows;
+}
+
+/// Whether a few steps along the depth of a block of `a` are all zero.
+class ZeroTest {
+public:
+  static constexpr int Steps = 8;
+
+  HWY_INLINE ZeroTest(const Product &product, ptrdiff_t top, int height)
+      : words(reinterpret_cast<const uint32_t *>(product.a) +
+              top * product.aRowStride),
+        rowStride(product.aRowStride), depthStride(product.aDepthStride),
+        height(height), magnitudes(product.pairs ? 0x7FFF7FFF : 0x7FFFFFFF) {}
+
+  HWY_INLINE bool operator()(ptrdiff_t first) const {
+    const uint32_t *corner = words + first * depthStride;
+    if (*corner & magnitudes)
+      return false;
+    if (depthStride == 1) {
+      hn::CappedTag<uint32_t, Steps> tag;
+      auto seen = hn::Zero(tag);
+      for (ptrdiff_t row = 0; row < height; ++row)
+        for (size_t i = 0; i < Steps; i += hn::MaxLanes(tag))
+          seen = hn::Or(seen, hn::LoadU(tag, corner + row * rowStride + i));
+      return hn::AllTrue(
+          tag, hn::Eq(hn::And(seen, hn::Set(tag, magnitudes)), hn::Zero(tag)));
+    }
+    uint32_t any = 0;
+    for (ptrdiff_t row = 0; row < height; ++row)
+#pragma GCC unroll 8
+      for (ptrdiff_t i = 0; i < Steps; ++i)
+        any |= corner[row * rowStride + i * depthStride];
+    return (any & magnitudes) == 0;
+  }
+
+private:
+  const uint32_t *words;
+  ptrdiff_t rowStride, depthStride;
+  int height;
+  uint32_t magnitudes;
+};
+
+bool findNonzero(const Product &product, Depths *found) {
+  constexpr int Steps = ZeroTest::Steps;
+  int64_t spared = 0;
+  for (int top = 0, height = 0; top < product.rows; top += height) {
+    height = nextHeight(product.rows - top);
+    ZeroTest isZero(product, top, height);
+    Depths live{0, product.depth};
+    while (live.stop > Steps && isZero(live.stop - Steps))
+      live.stop -= Steps;
+    while (live.stop - live.first > Steps && isZero(live.first))
+      live.first += Steps;
+    spared += int64_t{height} * (product.depth - (live.stop - live.first));
+    *found++ = live;
+  }
+  // What it costs to look through `b`.
+  return spared > int64_t{4} * product.depth;
+}
+
+/// Zero times anything else is NaN, and so cannot be left out.
+bool isFinite(const Product &product) {
+  hn::RebindToUnsigned<Floats> tag;
+  auto nothing = hn::Zero(tag);
+  for (ptrdiff_t row = 0; row < product.depth; ++row)
+    for (int at = 0; at < product.columns; at += Lanes) {
+      Vector word = hn::LoadU(Floats(), product.b + row * product.bStride + at);
+      if (MayHavePairs && product.pairs)
+        word = hn::Add(
+            word,
+            hn::BitCast(Floats(), hn::ShiftLeft<16>(hn::BitCast(tag, word))));
+      nothing = hn::Or(nothing, hn::BitCast(tag, hn::Sub(word, word)));
+    }
+  return hn::AllTrue(tag, hn::Eq(nothing, hn::Zero(tag)));
 }
 
 void multiply(Product &product) {
@@ -103,21 +195,20 @@ void multiply(Product &product) {
   std::array shares{
       product.upcoming[0].rows / (blockCount * product.panelsLeft) + 1,
       product.upcoming[1].rows / blockCount + 1};
-  for (int top = 0; top < product.rows;) {
+  const Depths *nonzero =
+      product.nonzero && isFinite(product) ? product.nonzero : nullptr;
+  for (int top = 0, height = 0; top < product.rows; top += height) {
     for (size_t i = 0; i < shares.size(); ++i)
       product.upcoming[i].prefetch(shares[i]);
-    // A thin block cannot hide the latency of its sums, so the last two share.
-    int left = product.rows - top;
-    int height = left <= BlockRows      ? left
-                 : left < 2 * BlockRows ? (left + 1) / 2
-                                        : BlockRows;
-    blocks[(vectors - 1) * BlockRows + height - 1](product, top);
-    top += height;
+    height = nextHeight(product.rows - top);
+    blocks[(vectors - 1) * BlockRows + height - 1](
+        product, top, nonzero ? *nonzero++ : Depths{0, product.depth});
   }
 }
 
-ProductUnit productUnit() {
-  ProductUnit unit{Lanes, BlockVectors * Lanes, false};
+ProductUnit productUnit(int rows) {
+  int vectors = HWY_MIN(BlockVectors, BlockSums / HWY_MIN(rows, BlockRows));
+  ProductUnit unit{Lanes, vectors * Lanes, false};
 #if HWY_TARGET == HWY_AVX3
   unit.pairs = __builtin_cpu_supports("avx512bf16");
 #endif
@@ -132,11 +223,18 @@ HWY_AFTER_NAMESPACE();
 namespace attile::interpreter::simd {
 
 HWY_EXPORT(multiply);
+HWY_EXPORT(findNonzero);
 HWY_EXPORT(productUnit);
 
 void multiply(Product &product) { HWY_DYNAMIC_DISPATCH(multiply)(product); }
 
-ProductUnit productUnit() { return HWY_DYNAMIC_DISPATCH(productUnit)(); }
+ProductUnit productUnit(int rows) {
+  return HWY_DYNAMIC_DISPATCH(productUnit)(rows);
+}
+
+bool findNonzero(const Product &product, Depths *found) {
+  return HWY_DYNAMIC_DISPATCH(findNonzero)(product, found);
+}
 
 } // namespace attile::interpreter::simd
 #endif

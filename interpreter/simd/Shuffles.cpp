@@ -2,6 +2,7 @@
 
 #include "interpreter/simd/Simd.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -44,9 +45,16 @@ void fillRowsOf(Rows to, Rows from, int rows, int columns) {
   for (int row = 0; row < rows; ++row) {
     T value = *reinterpret_cast<const T *>(from[row]);
     auto *out = reinterpret_cast<T *>(to[row]);
-#pragma omp simd
-    for (int column = 0; column < columns; ++column)
-      out[column] = value;
+    hn::ScalableTag<T> tag;
+    constexpr int Count = hn::MaxLanes(tag);
+    if (columns < Count) {
+      std::fill_n(out, columns, value);
+      continue;
+    }
+    auto values = hn::Set(tag, value);
+    for (int column = 0; column < columns - Count; column += Count)
+      hn::StoreU(values, tag, out + column);
+    hn::StoreU(values, tag, out + columns - Count);
   }
 }
 
@@ -58,6 +66,7 @@ void fillRows(Rows to, Rows from, int rows, int columns, int size) {
   fill(to, from, rows, columns);
 }
 
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_SCALAR
 /// Dealing the lanes of a square into evens and odds rotates the bits of each
 /// element's position by one. Half a turn swaps its row and its column.
 HWY_INLINE void transposeSquare(Rows to, Rows from) {
@@ -83,6 +92,42 @@ HWY_INLINE void transposeSquare(Rows to, Rows from) {
     store(square[row], to[row]);
 }
 
+#else
+/// Four words of every fourth row.
+HWY_INLINE Vector loadQuads(const std::byte *from, ptrdiff_t pitch) {
+#if HWY_TARGET == HWY_AVX2
+  hn::Half<Floats> half;
+  return hn::Combine(
+      Floats(),
+      hn::LoadU(half, reinterpret_cast<const float *>(from + 4 * pitch)),
+      hn::LoadU(half, reinterpret_cast<const float *>(from)));
+#else
+  return load(from);
+#endif
+}
+
+/// Here a shuffle is quick only within 128 bits, so the loads do the rest.
+/// Zipping twice transposes four by four.
+HWY_INLINE void transposeSquare(Rows to, Rows from) {
+#pragma GCC unroll 2
+  for (ptrdiff_t left = 0; left < Lanes; left += 4) {
+    std::array<Vector, 4> v;
+#pragma GCC unroll 4
+    for (int row = 0; row < 4; ++row)
+      v[row] = loadQuads(from[row] + 4 * left, from.pitch);
+#pragma GCC unroll 2
+    for (int turn = 0; turn < 2; ++turn)
+      v = {hn::InterleaveLower(Floats(), v[0], v[2]),
+           hn::InterleaveUpper(Floats(), v[0], v[2]),
+           hn::InterleaveLower(Floats(), v[1], v[3]),
+           hn::InterleaveUpper(Floats(), v[1], v[3])};
+#pragma GCC unroll 4
+    for (int column = 0; column < 4; ++column)
+      store(v[column], to[left + column]);
+  }
+}
+#endif
+
 void transposeWords(Rows to, Rows from, int rows, int columns) {
   if (rows < Lanes || columns < Lanes) {
     for (ptrdiff_t row = 0; row < rows; ++row)
@@ -98,6 +143,36 @@ void transposeWords(Rows to, Rows from, int rows, int columns) {
       transposeSquare({to[column] + 4 * row, to.pitch},
                       {from[row] + 4 * column, from.pitch});
     }
+}
+
+void pickWords(Rows to, Rows from, std::span<const int> rows,
+               std::span<const int> columns) {
+  // Few enough rows to stay in the L1 cache, whatever their pitch.
+  constexpr size_t Band = 16;
+  hn::RebindToSigned<Floats> tag;
+  for (size_t top = 0; top < rows.size(); top += Band) {
+    size_t bottom = std::min(top + Band, rows.size());
+    for (size_t left = 0; left < columns.size(); left += Lanes) {
+      size_t right = std::min(left + Lanes, columns.size());
+      if (right - left == Lanes) {
+        auto picks = hn::LoadU(tag, &columns[left]);
+        auto first = hn::MinOfLanes(tag, picks);
+        picks = hn::Sub(picks, first);
+        if (hn::AllTrue(tag, hn::Lt(picks, hn::Set(tag, Lanes)))) {
+          auto order = hn::IndicesFromVec(Floats(), picks);
+          ptrdiff_t offset = ptrdiff_t{4} * hn::GetLane(first);
+          for (size_t row = top; row < bottom; ++row)
+            store(hn::TableLookupLanes(load(from[rows[row]] + offset), order),
+                  to[row] + 4 * left);
+          continue;
+        }
+      }
+      for (size_t row = top; row < bottom; ++row)
+        for (size_t column = left; column < right; ++column)
+          std::memcpy(to[row] + 4 * column,
+                      from[rows[row]] + ptrdiff_t{4} * columns[column], 4);
+    }
+  }
 }
 
 void pairRows(Rows to, Rows from, int rows, int columns) {
@@ -124,6 +199,7 @@ namespace attile::interpreter::simd {
 HWY_EXPORT(copyRows);
 HWY_EXPORT(fillRows);
 HWY_EXPORT(transposeWords);
+HWY_EXPORT(pickWords);
 HWY_EXPORT(pairRows);
 
 void copyRows(Rows to, Rows from, int rows, size_t bytes) {
@@ -136,6 +212,11 @@ void fillRows(Rows to, Rows from, int rows, int columns, int size) {
 
 void transposeWords(Rows to, Rows from, int rows, int columns) {
   HWY_DYNAMIC_DISPATCH(transposeWords)(to, from, rows, columns);
+}
+
+void pickWords(Rows to, Rows from, std::span<const int> rows,
+               std::span<const int> columns) {
+  HWY_DYNAMIC_DISPATCH(pickWords)(to, from, rows, columns);
 }
 
 void pairRows(Rows to, Rows from, int rows, int columns) {

@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 
 namespace attile::interpreter::simd {
 
@@ -92,6 +93,9 @@ struct Rows {
   std::byte *operator[](ptrdiff_t row) const { return data + row * pitch; }
 };
 
+/// Converts each row to lanes (Strips.cpp).
+void widenRows(DType dtype, Rows to, Rows from, int rows, int columns);
+
 /// Copies `rows` runs of `bytes` bytes.
 void copyRows(Rows to, Rows from, int rows, size_t bytes);
 
@@ -101,6 +105,11 @@ void fillRows(Rows to, Rows from, int rows, int columns, int size);
 
 /// Transposes `rows` by `columns` 32-bit words.
 void transposeWords(Rows to, Rows from, int rows, int columns);
+
+/// Sets each word of `to` to the one of `from`, which is padded, at the row and
+/// the column that are listed for it. It is quick if neighbours pick nearby.
+void pickWords(Rows to, Rows from, std::span<const int> rows,
+               std::span<const int> columns);
 
 /// Zips each two rows of 16-bit elements into one row of words. An odd last row
 /// is paired with zeros.
@@ -116,7 +125,8 @@ struct ProductUnit {
   bool pairs;     ///< Whether it can multiply pairs of bf16.
 };
 
-ProductUnit productUnit();
+/// For products of `rows` rows.
+ProductUnit productUnit(int rows);
 
 /// Memory that will be wanted soon: `rows` runs of `bytes`.
 struct Upcoming {
@@ -134,6 +144,12 @@ struct Upcoming {
   }
 };
 
+/// The words from `first` up to `stop`.
+struct Depths {
+  int first;
+  int stop;
+};
+
 /// `out = a @ b`, or `out += a @ b`, for one panel of `b`'s columns. The
 /// operands are 32-bit *words*: an f32, or with `pairs` two bf16 that are
 /// adjacent in depth.
@@ -145,8 +161,11 @@ struct Product {
   const float *a;
   ptrdiff_t aRowStride;
   ptrdiff_t aDepthStride;
-  /// Dense and aligned: `depth` rows, each `columns` rounded up to vectors.
+  /// `depth` rows, each readable for `columns` rounded up to vectors.
   const float *b;
+  ptrdiff_t bStride;
+  /// Null, or what `findNonzero` gave.
+  const Depths *nonzero;
   /// Padded, and `stride` apart from row to row.
   float *out;
   bool add;
@@ -158,6 +177,11 @@ struct Product {
 };
 
 void multiply(Product &product);
+
+/// Notes where along its depth each block of `a`'s rows is not zero, as in the
+/// weights of a tile that a mask cuts. `found` has room for one for each row.
+/// Returns whether leaving out the rest is worth it.
+bool findNonzero(const Product &product, Depths *found);
 
 //===----------------------------------------------------------------------===//
 // The softmax step (Softmax.cpp)

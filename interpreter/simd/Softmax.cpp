@@ -18,15 +18,6 @@ namespace {
 
 static_assert(Lanes <= SoftmaxBand);
 
-/// Passes over a NaN in `x`, as a GPU's maximum does.
-HWY_INLINE Vector maximum(Vector x, Vector top) {
-#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR
-  return hn::Max(x, top);
-#else
-  return hn::IfThenElse(hn::Gt(x, top), x, top);
-#endif
-}
-
 HWY_INLINE Vector total(Vector a, Vector b) { return hn::Add(a, b); }
 
 /// Lane `i` of the result combines all the lanes of `rows[i]`.
@@ -42,7 +33,7 @@ HWY_INLINE Vector foldRows(std::array<Vector, Lanes> &rows) {
   return rows[0];
 }
 
-/// One row of scores. Past its end they are -inf.
+/// One row of scores. From `columns` on they are -inf.
 struct ScaledRow {
   const float *scores;
   int columns;
@@ -57,6 +48,15 @@ struct ScaledRow {
                           splat(-Infinity));
   }
 
+  /// Leaves out the vectors that a mask has hidden at the end.
+  HWY_INLINE void trim() {
+    while (
+        columns >= Lanes &&
+        hn::AllTrue(Floats(), hn::Eq(whole(columns - Lanes), splat(-Infinity))))
+      columns -= Lanes;
+  }
+
+  /// Passes over NaN, as a GPU's maximum does.
   HWY_INLINE Vector top() const {
     Vector even = splat(-Infinity), odd = even;
     int at = 0;
@@ -69,21 +69,27 @@ struct ScaledRow {
     return maximum(even, odd);
   }
 
-  /// Writes `exp(x - shift)`, and returns partial sums of it.
-  HWY_INLINE Vector weigh(Vector shift, float *weights) const {
+  /// Writes `exp(x - shift)` for `width` columns, and returns partial sums.
+  HWY_INLINE Vector weigh(Vector shift, float *weights, int width) const {
     Vector sum = hn::Zero(Floats());
-    int at = 0;
-#pragma GCC unroll 2
-    for (; at + Lanes <= columns; at += Lanes) {
-      Vector weight = boundedExponential<false>(hn::Sub(whole(at), shift));
+    auto write = [&](Vector x, int at) HWY_ATTR {
+      Vector weight = boundedExponential<false>(hn::Sub(x, shift));
       hn::StoreU(weight, Floats(), weights + at);
       sum = hn::Add(sum, weight);
+    };
+    int at = 0;
+    for (; at + 4 * Lanes <= columns; at += 4 * Lanes) {
+      std::array x{whole(at), whole(at + Lanes), whole(at + 2 * Lanes),
+                   whole(at + 3 * Lanes)};
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i)
+        write(x[i], at + i * Lanes);
     }
-    if (at == columns)
-      return sum;
-    Vector weight = boundedExponential<false>(hn::Sub(last(at), shift));
-    hn::StoreU(weight, Floats(), weights + at);
-    return hn::Add(sum, weight);
+    for (; at < columns; at += Lanes)
+      write(last(at), at);
+    for (; at < width; at += Lanes)
+      hn::StoreU(hn::Zero(Floats()), Floats(), weights + at);
+    return sum;
   }
 };
 
@@ -93,11 +99,14 @@ void stepBand(const SoftmaxStep &step, ptrdiff_t top, int rows) {
   const float *scores = step.scores + top * columns;
   const Vector scale = splat(step.scale);
   std::array<Vector, Lanes> partial;
-  for (int row = 0; row < Lanes; ++row)
-    partial[row] =
-        row < rows
-            ? ScaledRow{scores + row * columns, step.columns, scale}.top()
-            : hn::Zero(tag);
+  std::array<int, Lanes> live;
+  partial.fill(hn::Zero(tag));
+  for (int row = 0; row < rows; ++row) {
+    ScaledRow one{scores + row * columns, step.columns, scale};
+    one.trim();
+    live[row] = one.columns;
+    partial[row] = one.top();
+  }
   Vector largest = foldRows<maximum>(partial);
 
   Vector shift = hn::LoadU(tag, step.shift + top);
@@ -116,8 +125,8 @@ void stepBand(const SoftmaxStep &step, ptrdiff_t top, int rows) {
   bool narrows = step.weightType != DType::F32;
   float *weights = narrows ? step.scratch : reinterpret_cast<float *>(out);
   for (int row = 0; row < rows; ++row)
-    partial[row] = ScaledRow{scores + row * columns, step.columns, scale}.weigh(
-        splat(bases[row]), weights + row * columns);
+    partial[row] = ScaledRow{scores + row * columns, live[row], scale}.weigh(
+        splat(bases[row]), weights + row * columns, step.columns);
   hn::StoreU(hn::MulAdd(hn::LoadU(tag, step.sum + top), fade,
                         foldRows<total>(partial)),
              tag, step.newSum + top);

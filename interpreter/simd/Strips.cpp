@@ -58,6 +58,7 @@ void mapVectors(void *out, const void *a, const void *, const void *,
                 size_t count) {
   auto *to = static_cast<Out *>(out);
   const auto *from = static_cast<const In *>(a);
+#pragma GCC unroll 2
   for (; count >= Lanes; count -= Lanes, to += Lanes, from += Lanes)
     Step(to, from);
   if (count == 0)
@@ -81,6 +82,57 @@ constexpr Strip stripOf() {
   else
     return mapLanes<Row, T>;
 }
+
+// The compiler would build the next three from chains of shuffles.
+using Words = hn::RebindToUnsigned<Floats>;
+
+template <typename T>
+HWY_INLINE hn::Vec<Words> loadAsWords(const T *from) {
+  return hn::PromoteTo(Words(), hn::LoadU(hn::Rebind<T, Floats>(), from));
+}
+
+HWY_INLINE void widenBools(uint32_t *to, const uint8_t *from) {
+  hn::StoreU(hn::Min(loadAsWords(from), hn::Set(Words(), 1)), Words(), to);
+}
+
+HWY_INLINE void widenBrains(uint32_t *to, const uint16_t *from) {
+  hn::StoreU(hn::ShiftLeft<16>(loadAsWords(from)), Words(), to);
+}
+
+template <>
+constexpr Strip stripOf<WidenBool, uint8_t>() {
+  return mapVectors<uint32_t, uint8_t, widenBools>;
+}
+
+template <>
+constexpr Strip stripOf<WidenBF16, uint16_t>() {
+  return mapVectors<uint32_t, uint16_t, widenBrains>;
+}
+
+#if HWY_TARGET != HWY_SCALAR
+void highWords(void *out, const void *a, const void *b, const void *,
+               size_t count) {
+  auto odd = [](auto words) HWY_ATTR {
+    hn::Repartition<uint64_t, Words> pairs;
+    return hn::BitCast(Words(), hn::ShiftRight<32>(hn::BitCast(pairs, words)));
+  };
+  auto *to = static_cast<uint32_t *>(out);
+  const auto *x = static_cast<const uint32_t *>(a);
+  const auto *y = static_cast<const uint32_t *>(b);
+  for (; count >= Lanes; count -= Lanes, to += Lanes, x += Lanes, y += Lanes) {
+    auto u = hn::LoadU(Words(), x), v = hn::LoadU(Words(), y);
+    hn::StoreU(hn::OddEven(hn::BitCast(Words(), hn::MulEven(odd(u), odd(v))),
+                           odd(hn::MulEven(u, v))),
+               Words(), to);
+  }
+  mapLanes<MulHighU, uint32_t>(to, x, y, x, count);
+}
+
+template <>
+constexpr Strip stripOf<MulHighU, uint32_t>() {
+  return highWords;
+}
+#endif
 
 // Elsewhere Highway's own conversions truncate, and lose infinities.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
@@ -137,6 +189,23 @@ const Strip *table() {
   return strips.data();
 }
 
+/// A panel's rows are too short to pay for a call each.
+template <typename Row>
+HWY_FLATTEN void widenRowsBy(Rows to, Rows from, int rows, int columns) {
+  constexpr Strip Widen = stripOf<Row, uint16_t>();
+  for (int row = 0; row < rows; ++row)
+    Widen(to[row], from[row], from[row], from[row], columns);
+}
+
+void widenRows(DType dtype, Rows to, Rows from, int rows, int columns) {
+  if (dtype == DType::F16)
+    return widenRowsBy<WidenF16>(to, from, rows, columns);
+  if (dtype == DType::BF16)
+    return widenRowsBy<WidenBF16>(to, from, rows, columns);
+  for (int row = 0; row < rows; ++row)
+    widen(dtype, to[row], from[row], columns);
+}
+
 } // namespace
 } // namespace attile::interpreter::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -145,6 +214,7 @@ HWY_AFTER_NAMESPACE();
 namespace attile::interpreter::simd {
 
 HWY_EXPORT(table);
+HWY_EXPORT(widenRows);
 
 const Strip *strips() { return HWY_DYNAMIC_DISPATCH(table)(); }
 
@@ -153,6 +223,10 @@ void widen(DType dtype, void *lanes, const void *elements, size_t count) {
     strip(conversions->widen)(lanes, elements, elements, elements, count);
   else
     std::memcpy(lanes, elements, count * sizeOf(dtype));
+}
+
+void widenRows(DType dtype, Rows to, Rows from, int rows, int columns) {
+  HWY_DYNAMIC_DISPATCH(widenRows)(dtype, to, from, rows, columns);
 }
 
 void narrow(DType dtype, void *elements, const void *lanes, size_t count) {

@@ -1,5 +1,6 @@
 """The rarer arguments, which the extension hands here to be put in terms that it knows."""
 
+import importlib
 import math
 import sys
 import types
@@ -19,15 +20,17 @@ _DTYPES = {
     "bf16": "bfloat16",
     "f32": "float32",
 }
+_ML_DTYPES = {_DTYPES[name] for name in ("f8e4m3", "f8e5m2", "bf16")}
 
 
-def dtypes_of(library: str) -> tuple[Any, ...]:
+def dtypes_of(library: str, eager: bool = True) -> tuple[Any, ...]:
+    """Unless `eager`, those that NumPy lacks are None: ml_dtypes takes longer to import than a kernel to compile."""
+    module = importlib.import_module(library)
     if library == "torch":
-        return tuple(getattr(sys.modules["torch"], name) for name in _DTYPES.values())
-    import ml_dtypes
-    import numpy as np
-
-    return tuple(np.dtype(getattr(ml_dtypes, name, name)) for name in _DTYPES.values())
+        return tuple(getattr(module, name) for name in _DTYPES.values())
+    extra = importlib.import_module("ml_dtypes") if eager else None
+    kinds = (getattr(extra, name, None) if name in _ML_DTYPES else name for name in _DTYPES.values())
+    return tuple(kind and module.dtype(kind) for kind in kinds)
 
 
 def dtype_in(library: str, dtype: _core.Builtin) -> Any:

@@ -1,9 +1,11 @@
 // Products, reductions and the softmax step, against plain loops on doubles.
 
+#include "interpreter/simd/Simd.h"
 #include "tests/unit/interpreter/Harness.h"
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 #include <random>
 
 namespace attile::test {
@@ -89,6 +91,65 @@ TEST(Dot, ZeroTimesInfinityIsNan) {
               ElementsAre(testing::IsNan(), 0, testing::IsNan(), 0));
 }
 
+/// The first of the three results of `Product`, with a whole depth and no sum.
+Array productOf(const TensorView &a, Array &b) {
+  int64_t m = a.shape[0], k = a.shape[1], n = b.view().shape[1];
+  Array acc(F32, {m, n}), out(F32, {3, m, n});
+  std::string text = fill(Product, {{"T", mlirNameOf(a.dtype)},
+                                    {"M", to_string(m)},
+                                    {"K", to_string(k)},
+                                    {"N", to_string(n)}});
+  EXPECT_EQ(
+      outcomeOf(runText(text, {a, b.view(), acc.view(), out.view(), m, k, n})),
+      "ok");
+  std::vector<double> values = out.values();
+  values.resize(m * n);
+  return {F32, {m, n}, values};
+}
+
+TEST(Dot, LeavesOutZerosButNotWhatTheyMakeNan) {
+  constexpr int Size = 70, Reach = 9;
+  for (DType type : {F32, BF16}) {
+    Array band = Array::random(type, {Size, Size}, 1);
+    for (int i = 0; i < Size * Size; ++i)
+      if (std::abs(i / Size - i % Size) > Reach)
+        band.set(i, i % 3 ? 0.0 : -0.0);
+    Array b = Array::random(type, {Size, Size}, 2);
+    b.set(Size + 3, Infinity);
+    b.set((Size - 2) * Size + 66, NAN);
+    std::vector<double> x = band.values(), y = b.values();
+    for (bool flips : {false, true})
+      onEveryTarget([&] {
+        Array out = productOf(flips ? transposed(band.view()) : band.view(), b);
+        for (int i = 0; i < Size; ++i)
+          for (int j = 0; j < Size; ++j) {
+            double sum = 0;
+            for (int d = 0; d < Size; ++d)
+              sum +=
+                  2 * x[flips ? d * Size + i : i * Size + d] * y[d * Size + j];
+            ASSERT_THAT(out[i * Size + j],
+                        testing::NanSensitiveDoubleNear(sum, 1e-4));
+          }
+      });
+  }
+}
+
+TEST(Dot, ARowHasTheSameBitsAmongFewRowsOrMany) {
+  for (DType type : {F32, F16, BF16}) {
+    Array a = Array::random(type, {40, 75}, 1),
+          b = Array::random(type, {75, 96}, 2);
+    onEveryTarget([&] {
+      std::vector<double> many = productOf(a.view(), b).values();
+      for (int rows : {1, 2, 3, 4, 5, 16}) {
+        TensorView few = a.view();
+        few.shape[0] = rows;
+        EXPECT_THAT(productOf(few, b).values(),
+                    testing::ElementsAreArray(many.data(), rows * 96));
+      }
+    });
+  }
+}
+
 TEST(Dot, ASecondRunSeesChangedOperands) {
   auto program = decodeText(
       fill(Product, {{"T", "f16"}, {"M", "1"}, {"K", "1"}, {"N", "1"}}));
@@ -117,6 +178,26 @@ tile.launch @f(%out: !tile.view<3 x f32>) {
                               {out.view()})),
             "ok");
   EXPECT_THAT(out.values(), ElementsAre(8, 18, 12, 26, 15, 22, 33, 48));
+}
+
+TEST(Shuffles, PickWordsFromNearOrFar) {
+  constexpr int Width = 50;
+  std::vector<int> from(size_t{3} * Width + interpreter::simd::Padding),
+      rows(21), columns(67);
+  std::iota(from.begin(), from.end(), 0);
+  for (int i = 0; i < std::ssize(rows); ++i)
+    rows[i] = i % 3;
+  for (int i = 0; i < std::ssize(columns); ++i)
+    columns[i] = i < 32 ? (i ^ 2) / 2 : i * 7 % Width;
+  onEveryTarget([&] {
+    std::vector<int> to(rows.size() * columns.size());
+    interpreter::simd::pickWords(
+        {reinterpret_cast<std::byte *>(to.data()), 4 * std::ssize(columns)},
+        {reinterpret_cast<std::byte *>(from.data()), 4 * Width}, rows, columns);
+    for (size_t i = 0; i < to.size(); ++i)
+      ASSERT_EQ(to[i],
+                rows[i / columns.size()] * Width + columns[i % columns.size()]);
+  });
 }
 
 TEST(ShortTiles, GiveWhatTheirPaddedFormsGive) {
@@ -283,6 +364,10 @@ tile.launch @f(%s: !tile.view<2 x f32>, %k: !tile.view<2 x i1>, %w: !tile.view<2
       before.set(row, std::array{-Infinity, -9.0, 0.5, 1e4}[row % 4]);
     for (int i = 0; i < 2 * n; ++i)
       scores.set(i, Infinity);
+    // And rows whose ends are hidden, by the negative scale.
+    for (int row = 2; row < Rows; row += 2)
+      for (int i = 3 * row; i < n; ++i)
+        scores.set(row * n + i, Infinity);
     std::string text =
         fill(fill(Text, {{"KEEP", masks ? "keep %keep" : ""},
                          {"MASK", masks ? "tensor<19x$Nxi1>," : ""}}),

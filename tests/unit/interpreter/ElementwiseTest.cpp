@@ -240,7 +240,8 @@ TEST(Elementwise, EveryNarrowFloatWidensExactlyAndTiesRoundToEven) {
 
 TEST(Elementwise, FunctionsAreAccurateToAFewUnitsInTheLastPlace) {
   std::vector<double> probes{0,     Infinity, -Infinity, NAN,   1e30, -1e30,
-                             1e-30, 88.7,     88.8,      127.9, 128};
+                             1e-30, 88.7,     88.8,      127.9, 128,  87.5,
+                             88.2,  127.4,    -87.3,     -125.9};
   for (int i = -1500; i <= 1500; ++i)
     probes.insert(probes.end(), {i / 11.3, i / 997.0});
   std::vector given{Array(F32, {std::ssize(probes)}, probes)};

@@ -1,0 +1,196 @@
+// Runs fused elementwise operations. ChainBuilder.h makes them.
+
+#include "interpreter/Machine.h"
+
+#include <algorithm>
+
+namespace attile::interpreter {
+
+/// A chain runs all its steps on this many elements before it goes on, so that
+/// its temporaries stay in the L1 cache.
+static constexpr int StripLength = 1024;
+/// Not a multiple of 4096, which would put every slot in the same cache sets.
+static constexpr size_t SlotBytes = StripLength * sizeof(int64_t) + 320;
+
+static void runSteps(const op::Chain &chain, const simd::Strip *strips,
+                     std::byte *const *slots, size_t count) {
+  for (const op::Chain::Step &step : chain.steps)
+    strips[step.strip](slots[step.result], slots[step.a], slots[step.b],
+                       slots[step.c], count);
+}
+
+void Machine::runOnScalars(const op::Chain &chain) {
+  Pool::Buffer scratch = pool->take(chain.temporaries * sizeof(int64_t));
+  std::byte **slot = slots.data();
+  for (const Regs *regs : {&chain.inputs, &chain.outputs})
+    for (Reg reg : *regs)
+      *slot++ = reinterpret_cast<std::byte *>(&scalars[reg]);
+  for (int i = 0; i < chain.temporaries; ++i)
+    *slot++ = scratch.data() + i * sizeof(int64_t);
+  runSteps(chain, strips, slots.data(), 1);
+}
+
+/// How many rows of the outputs must be computed, given the stored inputs; or
+/// how many columns, if `across`.
+static int extentOf(const op::Chain &chain, std::span<const Tile> inputs,
+                    bool across) {
+  auto along = [&](const Matrix &input) {
+    return across ? input.columns : input.rows;
+  };
+  int extent = along(*std::ranges::max_element(inputs, {}, along));
+  for (const op::Chain::Gate &gate : chain.gates) {
+    const Matrix &mask = inputs[gate.input];
+    int gated = along(mask);
+    for (int other : gate.others)
+      gated = std::max(gated, along(inputs[other]));
+    if (gated < extent && (across ? mask.transposed() : mask).endsInZeros())
+      extent = gated;
+  }
+  return extent;
+}
+
+/// A range's validity is true, then false to the end. Storing it short is how a
+/// mask comes to be short.
+static void shortenBoolVector(Matrix &vector) {
+  if (vector.dtype != DType::Bool || (vector.rows > 1 && vector.columns > 1))
+    return;
+  int &length = vector.rows > 1 ? vector.rows : vector.columns;
+  while (length > 1 && vector.data[length - 2] == vector.data[length - 1])
+    --length;
+}
+
+void Machine::runInStrips(const op::Chain &chain, int rows, int columns) {
+  size_t inputs = chain.inputs.size(), fixed = inputs + chain.outputs.size();
+  Pool::Buffer scratch = pool->take((inputs + chain.temporaries) * SlotBytes);
+  for (int i = 0; i < chain.temporaries; ++i)
+    slots[fixed + i] = scratch.data() + (inputs + i) * SlotBytes;
+  for (Reg output : chain.outputs)
+    define(output, rows, columns);
+
+  // A strip is some whole rows, or part of one.
+  int stripWidth = std::min(columns, StripLength);
+  int stripHeight = StripLength / stripWidth;
+  for (int left = 0; left < columns; left += stripWidth)
+    for (int top = 0; top < rows; top += stripHeight) {
+      int height = std::min(stripHeight, rows - top);
+      int width = std::min(stripWidth, columns - left);
+      for (size_t i = 0; i < inputs; ++i) {
+        if (chainInputs[i].rowStride == 0 && top > 0)
+          continue; // The slot still has these very rows.
+        Matrix part = chainInputs[i].part(top, left, height, width);
+        slots[i] = part.isDense() ? part.data : scratch.data() + i * SlotBytes;
+        if (!part.isDense())
+          copy(Matrix::dense(slots[i], part.dtype, height, width), part);
+      }
+      for (size_t i = inputs; i < fixed; ++i)
+        slots[i] = tiles[chain.outputs[i - inputs]].at(top, left);
+      runSteps(chain, strips, slots.data(),
+               static_cast<size_t>(height) * width);
+    }
+}
+
+namespace {
+/// Sorts the positions along one axis into kinds, whose inputs are all equal.
+struct Repeats {
+  /// Each of `lines` is one row.
+  Repeats(std::span<const Matrix> lines, int length) : kinds(length) {
+    size_t count = lines.size();
+    std::vector<uint64_t> keys(length * count), digests(length);
+    for (size_t i = 0; i < count; ++i)
+      withUnsigned(lines[i].dtype, [&, line = lines[i]]<typename T>(T) {
+        for (int at = 0; at < length; ++at)
+          digests[at] += keys[at * count + i] = line.get<T>(0, at);
+      });
+    // Indices that repeat do so nearby.
+    constexpr int Reach = 8;
+    firsts.reserve(length);
+    for (int at = 0; at < length; ++at) {
+      auto last =
+          firsts.rbegin() + std::min<ptrdiff_t>(Reach, std::ssize(firsts));
+      auto found = std::find_if(firsts.rbegin(), last, [&](int other) {
+        const uint64_t *key = keys.data() + at * count;
+        return digests[at] == digests[other] &&
+               std::equal(key, key + count, keys.data() + other * count);
+      });
+      kinds[at] =
+          found == last ? static_cast<int>(firsts.size()) : kinds[*found];
+      if (found == last)
+        firsts.push_back(at);
+    }
+  }
+
+  /// The first position of each kind, and the kind of each position.
+  std::vector<int> firsts, kinds;
+};
+} // namespace
+
+/// Fills `to` from the listed rows and columns of `from`.
+static void pick(Matrix to, const Tile &from, std::span<const int> rows,
+                 std::span<const int> columns) {
+  if (sizeOf(to.dtype) == 4 && to.isDense() && from.buffer && from.isDense() &&
+      from.columns > 1)
+    return simd::pickWords(to.asRows(), from.asRows(), rows, columns);
+  withUnsigned(to.dtype, [=, source = Matrix(from)]<typename T>(T) {
+    for (int row = 0; row < to.rows; ++row)
+      for (int column = 0; column < to.columns; ++column)
+        to.get<T>(row, column) = source.get<T>(rows[row], columns[column]);
+  });
+}
+
+void Machine::runWithoutRepeats(const op::Chain &chain, int rows, int columns) {
+  // The inputs that vary down a column, and those that vary across a row.
+  std::vector<Matrix> down, across;
+  for (const Tile &input : chainInputs) {
+    Matrix line = input.shortened();
+    if (line.rows > 1 && line.columns > 1)
+      return runInStrips(chain, rows, columns);
+    if (line.rows > 1)
+      down.push_back(line.transposed());
+    if (line.columns > 1)
+      across.push_back(line);
+  }
+  Repeats byRow(down, rows), byColumn(across, columns);
+  int height = static_cast<int>(byRow.firsts.size());
+  int width = static_cast<int>(byColumn.firsts.size());
+  for (Tile &input : chainInputs) {
+    Matrix line = input.shortened();
+    bool isDown = line.rows > 1, isAcross = line.columns > 1;
+    Tile fewer =
+        allocate(line.dtype, isDown ? height : 1, isAcross ? width : 1);
+    pick(fewer, input, std::span(byRow.firsts).first(fewer.rows),
+         std::span(byColumn.firsts).first(fewer.columns));
+    input = fewer.viewedAs({fewer.data, line.dtype, height, width,
+                            isDown ? 1 : 0, isAcross ? 1 : 0});
+  }
+  runInStrips(chain, height, width);
+  for (Reg output : chain.outputs) {
+    Tile distinct = tiles[output];
+    pick(define(output, rows, columns), distinct, byRow.kinds, byColumn.kinds);
+  }
+}
+
+bool Machine::execute(const op::Chain &chain) {
+  slots.resize(
+      std::max(slots.size(),
+               chain.inputs.size() + chain.outputs.size() + chain.temporaries));
+  if (typeOf(chain.outputs[0]).kind == RegisterType::Kind::Scalar) {
+    runOnScalars(chain);
+    return true;
+  }
+  for (Reg input : chain.inputs)
+    chainInputs.push_back(stored(input));
+  int rows = extentOf(chain, chainInputs, false);
+  int columns = extentOf(chain, chainInputs, true);
+  for (size_t i = 0; i < chainInputs.size(); ++i)
+    chainInputs[i] = corner(chain.inputs[i], rows, columns);
+  if (chain.seeksRepeats)
+    runWithoutRepeats(chain, rows, columns);
+  else
+    runInStrips(chain, rows, columns);
+  chainInputs.clear();
+  for (Reg output : chain.outputs)
+    shortenBoolVector(tiles[output]);
+  return true;
+}
+
+} // namespace attile::interpreter
