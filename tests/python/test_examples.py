@@ -17,6 +17,11 @@ def test_torch_block(monkeypatch, device):
     run(monkeypatch, "torch_block.py", "--device", device)
 
 
+def test_generate(monkeypatch, capsys):
+    run(monkeypatch, "generate.py", "--tokens", 2, "One, two, three, four,", "Monday, Tuesday,")
+    assert capsys.readouterr().out == "One, two, three, four, five,\nMonday, Tuesday, Wednesday,\n"
+
+
 def test_gpt2(monkeypatch, tmp_path, capsys):
     run(monkeypatch, "gpt2.py", "--save", tmp_path / "layer.safetensors")
     run(monkeypatch, "gpt2.py", "--load", tmp_path / "layer.safetensors")
