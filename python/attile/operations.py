@@ -54,7 +54,7 @@ class AttentionOptions(TypedDict, total=False):
     out_dtype: Any
 
 
-def _draw_seed(like: Tensor) -> Any:
+def draw_seed(like: Tensor) -> Any:
     if is_torch(like):
         # Drawn on the device, it differs between a graph's replays, and repeats under activation checkpointing.
         return sys.modules["torch"].randint(2**63 - 1, (1,), device=like.device)
@@ -112,7 +112,7 @@ def attention(
             arguments[name] = Reference(function)
             arguments[f"{name}_args"] = (*arguments.get(f"{name}_args", ()), *captured.values())
     if options.get("dropout") and options.get("seed") is None:
-        arguments["seed"] = _draw_seed(q)
+        arguments["seed"] = draw_seed(q)
     autocast(arguments, ("q", "k", "v"))
     results = apply(("attention",), arguments)
     return results[:2] if return_lse else results[0]
