@@ -130,6 +130,19 @@ struct CallOptions {
   std::uint64_t seed = 0;
   /// Takes each line that an interpreted kernel prints.
   std::function<void(std::string_view)> print;
+  /// The value of `processors()`, if not that of where the call runs.
+  std::int64_t processors = 0;
+
+  /// Runs in the interpreter under the checker, and throws a CheckError if that
+  /// finds anything. With an `arch`, it checks that GPU's schedule as well.
+  bool check = false;
+  /// The arguments with which `attile debug` repeats this call, for findings to
+  /// quote. If there are none, a call that has findings is saved in a file.
+  std::string replay;
+  /// Opens the debugger first: on the terminal, or else for these commands.
+  std::optional<std::vector<std::string>> debug;
+  /// Ignores the environment's settings, and `breakpoint()`.
+  bool plain = false;
 };
 
 /// The forms that a launch takes on its way to a GPU.

@@ -198,6 +198,13 @@ Expected<> Binding::addInput(const Value &value, std::size_t parameter) {
   return {};
 }
 
+Expected<> Binding::requireData() const {
+  for (const Input &input : origins)
+    if (input.tensor && !input.tensor->data && input.tensor->elements() != 0)
+      return fail(ErrorKind::Value, "a tensor among the arguments has no data");
+  return {};
+}
+
 Expected<> Binding::bind(const Signature &signature, const Arguments &arguments,
                          Device fallback) {
   this->signature = &signature;

@@ -25,6 +25,7 @@ public:
   /// `fallback` is the device of a call that has no tensors.
   Expected<> bind(const Signature &signature, const Arguments &arguments,
                   Device fallback);
+  Expected<> requireData() const;
 
   /// One for each parameter.
   std::vector<const Value *> values;

@@ -13,7 +13,9 @@ file(CONFIGURE OUTPUT Library.inc CONTENT "@entries@" @ONLY)
 
 add_library(attile SHARED
   Attention.cpp Binding.cpp BuildId.cpp Call.cpp Kernel.cpp Library.cpp Memory.cpp Module.cpp Report.cpp
-  Tensor.cpp)
+  Tensor.cpp
+  debug/Check.cpp debug/Debugger.cpp debug/Diff.cpp debug/Findings.cpp debug/Inspection.cpp
+  debug/Replay.cpp debug/Rounding.cpp debug/SavedCall.cpp)
 target_include_directories(attile PRIVATE ${PROJECT_BINARY_DIR})
 target_include_directories(attile PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_compile_features(attile PUBLIC cxx_std_20)
@@ -28,6 +30,6 @@ set_target_properties(attile PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}
 # After `cmake --install`, a project says `find_package(attile)` and links `attile::attile`.
 set_target_properties(attile PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS attile EXPORT attile LIBRARY DESTINATION lib COMPONENT product INCLUDES DESTINATION include/attile)
-install(FILES Attention.h Attile.h Error.h Tensor.h DESTINATION include/attile/api)
+install(FILES Attention.h Attile.h Debugging.h Error.h Tensor.h DESTINATION include/attile/api)
 install(FILES ../runtime/Failure.h ../runtime/Tensor.h DESTINATION include/attile/runtime)
 install(EXPORT attile NAMESPACE attile:: FILE attile-config.cmake DESTINATION lib/cmake/attile)

@@ -134,6 +134,8 @@ std::vector<Call::Launch> Call::launches() const {
 }
 
 Expected<> Call::interpret(const CallOptions &options) {
+  if (interpretWith)
+    return fillBuffers(nullptr).and_then(interpretWith);
   std::vector<Launch> all = launches();
   for (Launch &launch : all) {
     ATTILE_ASSIGN(launch.program, code.program(launch.index, options.arch,
@@ -195,9 +197,7 @@ Expected<> Call::launch(Gpu &gpu, Gpu::Queue &queue,
 }
 
 Expected<> Call::run(Gpu *gpu, bool interpreted, const CallOptions &options) {
-  for (const Binding::Input &input : binding.origins)
-    if (input.tensor && !input.tensor->data && input.tensor->elements() != 0)
-      return fail(ErrorKind::Value, "a tensor among the arguments has no data");
+  ATTILE_TRY(binding.requireData());
   std::optional<Gpu::Queue> queue;
   if (gpu)
     ATTILE_TRY(queue.emplace(*gpu, options.stream).takeFault());

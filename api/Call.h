@@ -31,7 +31,6 @@ public:
   /// The results, and how their shapes came about.
   Results shapes() const;
 
-private:
   struct Launch {
     std::size_t index;
     std::int64_t points;
@@ -39,14 +38,22 @@ private:
     const interpreter::Program *program = nullptr;
     const GpuKernel *kernel = nullptr;
   };
+  std::vector<Launch> launches() const;
+  const Binding &arguments() const { return binding; }
+  Specialization &specialization() const { return code; }
+  /// The allocations, as launches see them.
+  std::span<const TensorView> memory() const { return buffers; }
+  /// If set, this runs the launches in the interpreter's place, once the memory
+  /// is ready on the CPU.
+  std::function<Expected<>()> interpretWith;
 
+private:
   Expected<Tensor> allocate(const Tensor &layout,
                             const CallOptions &options) const;
   Expected<> adopt(const Plan::Value &value, std::span<const Tensor> &given);
   Expected<> allocateResults(const CallOptions &options);
   Expected<> allocateWorkspace(const CallOptions &options);
   Expected<> fillBuffers(Gpu::Queue *queue) const;
-  std::vector<Launch> launches() const;
   Expected<> interpret(const CallOptions &options);
   Expected<> runOnCopies(Gpu &gpu, Gpu::Queue &queue,
                          const CallOptions &options);

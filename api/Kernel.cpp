@@ -2,9 +2,9 @@
 // call runs.
 
 #include "api/Call.h"
+#include "api/debug/Inspection.h"
 #include "runtime/Try.h"
 
-#include <cstdlib>
 #include <shared_mutex>
 #include <unordered_map>
 
@@ -31,23 +31,15 @@ static Expected<Placement> place(Device device, const CallOptions &options) {
   }
   if (options.blocks < 1)
     return fail(ErrorKind::Value, "a schedule needs at least one block");
-  if (!placement.interpreted)
+  if (options.processors > 0)
+    placement.processors = options.processors;
+  else if (!placement.interpreted)
     placement.processors = placement.gpu->multiprocessors();
-  else if (options.arch.empty())
+  else if (options.arch.empty() || options.check)
     placement.processors = interpreter::processors();
   else
     placement.processors = options.blocks;
   return placement;
-}
-
-static void addSources(const Value &value,
-                       std::vector<const frontend::Source *> &sources) {
-  if (const auto *function = std::get_if<Function>(&value))
-    for (const auto *source : frontend::sourcesOf(*function->parsed().module))
-      sources.push_back(source);
-  if (const auto *tuple = std::get_if<Tuple>(&value))
-    for (const Value &item : *tuple)
-      addSources(item, sources);
 }
 
 class Kernel::State {
@@ -66,16 +58,9 @@ public:
     }
   }
 
-  /// The text of the kernel and of the functions among `arguments`.
   std::vector<const frontend::Source *>
   sourcesOf(const Arguments &arguments) const {
-    std::vector<const frontend::Source *> sources;
-    addSources(function, sources);
-    for (const Value &value : arguments.positional)
-      addSources(value, sources);
-    for (const auto &[name, value] : arguments.named)
-      addSources(value, sources);
-    return sources;
+    return attile::sourcesOf(function, arguments);
   }
 
   template <typename T>
@@ -85,8 +70,9 @@ public:
     return std::move(*result);
   }
 
-  Expected<Results> call(const Arguments &arguments,
-                         const CallOptions &options) {
+  Expected<Results> call(const Kernel &kernel, const Arguments &arguments,
+                         const CallOptions &options,
+                         const debug::Settings &settings) {
     Binding binding;
     ATTILE_TRY(binding.bind(signature, arguments, options.device));
     ATTILE_ASSIGN(Placement placement, place(binding.device, options));
@@ -94,7 +80,15 @@ public:
     ATTILE_TRY(call.layOut());
     if (options.shapesOnly)
       return call.shapes();
-    ATTILE_TRY(call.run(placement.gpu, placement.interpreted, options));
+    bool isInspected =
+        options.check || options.debug || !settings.debug.empty() ||
+        !settings.dump.empty() ||
+        (call.specialization().hasBreakpoint() && !options.plain);
+    ATTILE_TRY(isInspected
+                   ? debug::inspect(kernel, call, placement.gpu,
+                                    placement.interpreted, placement.processors,
+                                    options, settings)
+                   : call.run(placement.gpu, placement.interpreted, options));
     return call.results();
   }
 
@@ -161,21 +155,30 @@ const std::vector<Parameter> &Kernel::parameters() const {
 
 Results Kernel::operator()(const Arguments &arguments,
                            const CallOptions &options) const {
+  auto settings = options.plain ? debug::Settings() : debug::Settings::read();
+  auto isOn = [](std::string_view value) {
+    return !value.empty() && value != "0";
+  };
   std::optional<CallOptions> changed;
-  for (auto [variable, flag] :
-       {std::pair("ATTILE_OFFLOAD", &CallOptions::offload),
-        std::pair("ATTILE_INTERPRET", &CallOptions::interpret)}) {
-    const char *setting = std::getenv(variable);
-    std::string_view always = setting ? setting : "";
-    if (always.empty() || always == "0") [[likely]]
-      continue;
-    changed.emplace(options).*flag = true;
-    if (always != "1" &&
-        (flag == &CallOptions::interpret || !options.interpret))
-      changed->arch = always;
+  auto change = [&]() -> CallOptions & {
+    return changed ? *changed : changed.emplace(options);
+  };
+  bool checks = options.check || isOn(settings.check);
+  if (checks || isOn(settings.interpret)) [[unlikely]] {
+    change().interpret = true;
+    change().check = checks;
   }
+  if (isOn(settings.offload)) [[unlikely]]
+    change().offload = true;
+  // Each may name a GPU, in place of 1.
+  for (std::string_view arch :
+       {changed && !changed->interpret ? settings.offload : "",
+        settings.interpret, settings.check})
+    if (isOn(arch) && arch != "1") [[unlikely]]
+      change().arch = arch;
   return state->orRaiseFor(
-      arguments, state->call(arguments, changed ? *changed : options));
+      arguments,
+      state->call(*this, arguments, changed ? *changed : options, settings));
 }
 
 Compiled Kernel::compile(const Arguments &arguments, const std::string &arch,

@@ -13,9 +13,7 @@
 
 namespace attile {
 
-/// The addresses that `view` covers.
-static std::pair<std::uintptr_t, std::uintptr_t>
-boundsOf(const TensorView &view) {
+Bounds boundsOf(const TensorView &view) {
   auto begin = reinterpret_cast<std::uintptr_t>(view.data);
   std::uintptr_t end = begin + sizeOf(view.dtype);
   for (int axis = 0; axis < view.rank; ++axis) {
@@ -26,6 +24,28 @@ boundsOf(const TensorView &view) {
     (reach < 0 ? begin : end) += reach;
   }
   return {begin, end};
+}
+
+bool Bounds::holds(const void *address) const {
+  auto at = reinterpret_cast<std::uintptr_t>(address);
+  return begin <= at && at < end;
+}
+
+bool Bounds::holds(const TensorView &view) const {
+  Bounds own = boundsOf(view);
+  return begin <= own.begin && own.begin < end;
+}
+
+std::vector<Bounds> mergedBoundsOf(std::span<const TensorView> views) {
+  std::vector<Bounds> all(views.size()), merged;
+  std::ranges::transform(views, all.begin(), boundsOf);
+  std::ranges::sort(all, {}, &Bounds::begin);
+  for (Bounds bounds : all)
+    if (!merged.empty() && bounds.begin < merged.back().end)
+      merged.back().end = std::max(merged.back().end, bounds.end);
+    else if (bounds.begin != bounds.end)
+      merged.push_back(bounds);
+  return merged;
 }
 
 static void *pointerTo(std::uintptr_t address) {
@@ -82,9 +102,8 @@ void preferHugePages(const TensorView &view) {
             MADV_HUGEPAGE);
 }
 
-/// A block of `bytes` on `device` that is aligned as `address` is.
-static Expected<Tensor> allocateLike(std::uintptr_t address, std::int64_t bytes,
-                                     Device device, void *stream) {
+Expected<Tensor> allocateLike(std::uintptr_t address, std::int64_t bytes,
+                              Device device, void *stream) {
   std::int64_t skew = address % MemoryAlignment;
   ATTILE_ASSIGN(
       Tensor block,
@@ -151,21 +170,22 @@ void Mirror::add(TensorView &view, bool written) {
 }
 
 Expected<> Mirror::fetch() {
-  std::ranges::sort(entries, {}, &Entry::begin);
-  for (auto first = entries.begin(); first != entries.end();) {
-    std::uintptr_t begin = first->begin, end = first->end;
-    auto last = first;
-    for (; last != entries.end() && last->begin < end; ++last)
-      end = std::max(end, last->end);
+  std::vector<TensorView> views;
+  views.reserve(entries.size());
+  for (const Entry &entry : entries)
+    views.push_back(*entry.view);
+  for (auto [begin, end] : mergedBoundsOf(views)) {
     ATTILE_ASSIGN(Tensor block,
                   allocateLike(begin, end - begin, here, nullptr));
     ATTILE_TRY(transfer(queue, here.isGpu(), block.data, pointerTo(begin),
                         end - begin));
     auto *copy = static_cast<std::byte *>(block.data);
-    for (; first != last; ++first) {
-      first->copy = copy + (first->begin - begin);
-      first->view->data =
-          copy + (reinterpret_cast<std::uintptr_t>(first->view->data) - begin);
+    for (Entry &entry : entries) {
+      if (entry.begin < begin || entry.begin >= end)
+        continue;
+      entry.copy = copy + (entry.begin - begin);
+      entry.view->data =
+          copy + (reinterpret_cast<std::uintptr_t>(entry.view->data) - begin);
     }
     blocks.push_back(std::move(block));
   }

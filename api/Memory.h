@@ -20,6 +20,22 @@ bool isRowMajor(const TensorView &view);
 /// each 2 MB.
 void preferHugePages(const TensorView &view);
 
+/// A range of addresses.
+struct Bounds {
+  std::uintptr_t begin, end;
+
+  bool holds(const void *address) const;
+  /// Whether `view` has elements, and starts here.
+  bool holds(const TensorView &view) const;
+};
+Bounds boundsOf(const TensorView &view);
+/// The ranges that `views` cover, in order. Views that overlap share one.
+std::vector<Bounds> mergedBoundsOf(std::span<const TensorView> views);
+
+/// A block of `bytes` on `device` that is aligned as `address` is.
+Expected<Tensor> allocateLike(std::uintptr_t address, std::int64_t bytes,
+                              Device device, void *stream);
+
 /// `layout`, which is row-major, with memory on its device.
 Expected<Tensor> allocate(Tensor layout, void *stream);
 

@@ -8,35 +8,59 @@
 
 namespace attile {
 
-/// The line of `text` that follows `skipped` others.
-static std::optional<std::string> lineOf(std::string_view text,
-                                         unsigned skipped) {
-  if (text.starts_with("\xEF\xBB\xBF"))
-    text.remove_prefix(3);
-  for (; skipped > 0; --skipped) {
-    std::size_t end = text.find_first_of("\r\n");
-    if (end == std::string_view::npos)
-      return std::nullopt;
-    text.remove_prefix(end + (text.substr(end, 2) == "\r\n" ? 2 : 1));
-  }
-  return std::string(text.substr(0, text.find_first_of("\r\n")));
+static void addSources(const Value &value,
+                       std::vector<const frontend::Source *> &sources) {
+  if (const auto *function = std::get_if<Function>(&value))
+    for (const auto *source : frontend::sourcesOf(*function->parsed().module))
+      sources.push_back(source);
+  if (const auto *tuple = std::get_if<Tuple>(&value))
+    for (const Value &item : *tuple)
+      addSources(item, sources);
 }
 
-static std::optional<std::string> lineAt(const SourceLocation &place,
-                                         Sources sources) {
+std::vector<const frontend::Source *> sourcesOf(const Function &kernel,
+                                                const Arguments &arguments) {
+  std::vector<const frontend::Source *> sources;
+  addSources(kernel, sources);
+  for (const Value &value : arguments.positional)
+    addSources(value, sources);
+  for (const auto &[name, value] : arguments.named)
+    addSources(value, sources);
+  return sources;
+}
+
+/// Makes the lines of `text` those from `first` on, counting from 1.
+static void putLines(std::vector<std::string> &lines, std::string_view text,
+                     std::size_t first) {
+  if (text.starts_with("\xEF\xBB\xBF"))
+    text.remove_prefix(3);
+  for (std::size_t line = std::max<std::size_t>(first, 1);; ++line) {
+    std::size_t end = text.find_first_of("\r\n");
+    lines.resize(std::max(lines.size(), line));
+    if (!text.empty())
+      lines[line - 1] = text.substr(0, end);
+    if (end == std::string_view::npos)
+      return;
+    text.remove_prefix(end + (text.substr(end, 2) == "\r\n" ? 2 : 1));
+  }
+}
+
+std::vector<std::string> linesOf(const std::string &file, Sources sources) {
   // Functions from one Python file are sources of one name, and the last line
   // of one may be the first of the next.
-  const frontend::Source *nearest = nullptr;
+  std::vector<const frontend::Source *> own;
   for (const frontend::Source *source : sources)
-    if (source->file == place.file && source->firstLine <= place.line &&
-        (!nearest || source->firstLine > nearest->firstLine))
-      nearest = source;
-  if (nearest)
-    return lineOf(nearest->text, place.line - nearest->firstLine);
-  std::optional<std::string> text = readLibrary(place.file);
-  if (!text)
-    text = frontend::readFile(place.file);
-  return text && place.line > 0 ? lineOf(*text, place.line - 1) : std::nullopt;
+    if (source->file == file)
+      own.push_back(source);
+  std::ranges::sort(own, {}, &frontend::Source::firstLine);
+  std::vector<std::string> lines;
+  if (own.empty() || own[0]->firstLine > 1)
+    if (std::optional<std::string> text = readLibrary(file);
+        text || (text = frontend::readFile(file)))
+      putLines(lines, *text, 1);
+  for (const frontend::Source *source : own)
+    putLines(lines, source->text, source->firstLine);
+  return lines;
 }
 
 /// Blanks as wide as what comes before `column`, which counts characters.
@@ -58,9 +82,10 @@ std::string render(std::string_view severity, const Failure &failure,
         "{}:{}:{}: {}", place.file, place.line, place.column,
         lines.empty() ? fmt::format("{}: {}", severity, failure.message)
                       : "note: called from here"));
-    if (std::optional<std::string> line = lineAt(place, sources))
-      lines.push_back(
-          fmt::format("{}\n{}^", *line, indentTo(*line, place.column)));
+    std::vector<std::string> text = linesOf(place.file, sources);
+    if (std::size_t index = place.line - 1; index < text.size())
+      lines.push_back(fmt::format("{}\n{}^", text[index],
+                                  indentTo(text[index], place.column)));
   }
   return fmt::format("{}", fmt::join(lines, "\n"));
 }

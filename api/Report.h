@@ -3,7 +3,7 @@
 #ifndef ATTILE_API_REPORT_H
 #define ATTILE_API_REPORT_H
 
-#include "api/Error.h"
+#include "api/Attile.h"
 #include "frontend/Frontend.h"
 
 #include <span>
@@ -11,6 +11,13 @@
 namespace attile {
 
 using Sources = std::span<const frontend::Source *const>;
+
+/// The text of `kernel`, and of the functions among `arguments`.
+std::vector<const frontend::Source *> sourcesOf(const Function &kernel,
+                                                const Arguments &arguments);
+
+/// The lines of `file`: as `sources` have them, or else as it is on the disk.
+std::vector<std::string> linesOf(const std::string &file, Sources sources);
 
 /// `file:line:column: severity: message`, the line and a caret, and the same
 /// for each inlined call. A line that is not in `sources` is read from its

@@ -173,18 +173,19 @@ Specialization::~Specialization() {
 Expected<std::unique_ptr<Specialization>>
 Specialization::create(const frontend::Function &kernel,
                        std::vector<frontend::Argument> arguments,
-                       std::int64_t processors) {
+                       std::int64_t processors, frontend::Tracing *tracing) {
   // Made before the lock is taken, because its destructor takes it too.
   std::unique_ptr<Specialization> self(new Specialization);
   std::lock_guard lock(compiler().mutex);
   Diagnostics diagnostics(&compiler().context);
-  frontend::Result<OwningOpRef<ModuleOp>> module =
-      frontend::specialize(compiler().context, kernel, arguments, processors);
+  frontend::Result<OwningOpRef<ModuleOp>> module = frontend::specialize(
+      compiler().context, kernel, arguments, processors, tracing);
   if (!module)
     return tl::unexpected(convert(module.error()));
   ATTILE_TRY(diagnostics.check(success(), **module));
   ATTILE_ASSIGN(self->hostPlan, translateToPlan(**module));
 
+  (*module)->walk([&](tile::BreakpointOp) { self->breaks = true; });
   self->arguments = std::move(arguments);
   self->ir = std::make_unique<Ir>(Ir{std::move(*module)});
   for (const Plan::Launch &launch : self->hostPlan.launches)
@@ -217,19 +218,19 @@ Expected<const Specialization::Code *> Specialization::findOrMake(Key key,
 
 Expected<const interpreter::Program *>
 Specialization::program(std::size_t launch, std::string_view arch,
-                        Alignment alignment) {
+                        Alignment alignment, interpreter::Apart apart) {
   auto make = [&](Lowering &lowering) -> Expected<Code> {
     ATTILE_TRY(lowering.optimize());
     if (!arch.empty())
       ATTILE_TRY(lowering.schedule(arch));
-    ATTILE_ASSIGN(auto program, interpreter::decode(lowering.launch));
+    ATTILE_ASSIGN(auto program, interpreter::decode(lowering.launch, apart));
     return Code{std::move(program)};
   };
   if (arch.empty())
     alignment.reset();
   ATTILE_ASSIGN(
       const Code *code,
-      findOrMake({launch, std::string(arch), alignment, nullptr}, make));
+      findOrMake({launch, std::string(arch), alignment, nullptr, apart}, make));
   return code->program.get();
 }
 

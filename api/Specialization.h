@@ -24,14 +24,17 @@ class Specialization {
 public:
   static Expected<std::unique_ptr<Specialization>>
   create(const frontend::Function &kernel,
-         std::vector<frontend::Argument> arguments, std::int64_t processors);
+         std::vector<frontend::Argument> arguments, std::int64_t processors,
+         frontend::Tracing *tracing = nullptr);
   ~Specialization();
 
   const Plan &plan() const { return hostPlan; }
+  bool hasBreakpoint() const { return breaks; }
 
   /// With an empty `arch`, the program of the tile IR; else of the schedule.
   Expected<const interpreter::Program *>
-  program(std::size_t launch, std::string_view arch, Alignment alignment);
+  program(std::size_t launch, std::string_view arch, Alignment alignment,
+          interpreter::Apart apart = interpreter::Apart::None);
 
   /// With an empty `arch`, the best that `gpu` runs.
   Expected<const GpuKernel *> kernel(std::size_t launch, std::string_view arch,
@@ -50,6 +53,7 @@ private:
     Alignment alignment;
     /// Null for the interpreter.
     const Gpu *gpu;
+    interpreter::Apart apart = interpreter::Apart::None;
 
     bool operator==(const Key &) const = default;
   };
@@ -65,6 +69,7 @@ private:
   /// Holds the functions among them, whose addresses are in a signature.
   std::vector<frontend::Argument> arguments;
   Plan hostPlan;
+  bool breaks = false;
   std::unique_ptr<Ir> ir;
   std::mutex mutex;
   std::deque<std::pair<Key, Code>> made;

@@ -104,6 +104,8 @@ struct Module {
   /// The `.tile` files that it imports, by the names that it gives.
   std::map<std::string, std::shared_ptr<const Module>> imports;
   std::vector<std::pair<std::string, Argument>> captured;
+  /// Set if `parseFunction` made it: the parameters that its closure added.
+  std::optional<std::vector<std::string>> addedParameters;
 };
 
 } // namespace attile::frontend

@@ -30,4 +30,5 @@ attile_layer(attile-frontend MLIR
     Summaries.cpp
     Tensors.cpp
     Tiles.cpp
+    Tracer.cpp
   USES attile-dialect tl::expected)

@@ -5,6 +5,7 @@
 #include "frontend/Modules.h"
 #include "frontend/Numbers.h"
 #include "frontend/Tensors.h"
+#include "frontend/Tracer.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -210,6 +211,10 @@ Object Evaluator::invoke(const Callable &callee, std::vector<Object> values) {
         "calls are inlined, and these nest too deeply; does '{}' call itself "
         "without end?",
         function.name);
+  for (auto [parameter, value] : llvm::zip(function.parameters, values))
+    if (const Number *number = value.as<Number>();
+        tracer && &module != &prelude() && number && !number->isTile())
+      tracer->note("the argument " + parameter.name, value);
   llvm::SaveAndRestore site(e.site);
   if (&module != &prelude())
     e.site = {&module.source, function.position,
@@ -218,7 +223,8 @@ Object Evaluator::invoke(const Callable &callee, std::vector<Object> values) {
       kernel, function.isKernel || !calls ? StringRef(function.name) : kernel);
   llvm::SaveAndRestore nested(calls, calls + 1);
   llvm::SaveAndRestore scope(
-      frame, &frames.emplace_back(Frame{&module, callee.scope, {}, &function}));
+      frame,
+      &frames.emplace_back(Frame{&module, callee.scope, {}, &function, frame}));
   for (auto [parameter, value] : llvm::zip(function.parameters, values))
     frame->variables[parameter.name] = std::move(value);
   run(function.body);

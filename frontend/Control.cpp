@@ -3,6 +3,7 @@
 #include "frontend/Evaluator.h"
 #include "frontend/Numbers.h"
 #include "frontend/Ranges.h"
+#include "frontend/Tracer.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -443,7 +444,9 @@ void Evaluator::forLoop(const Statement &node, const Steps &given) {
   for (auto outside = e.builder.saveInsertionPoint();;) {
     Region body;
     Value counter = loop.enter(body, i32)->getArgument(0);
-    assign(node.expressions[0], itemOf(e, steps, count, counter));
+    Object item = itemOf(e, steps, count, counter);
+    Tracer::Iteration iteration(tracer, node.expressions[0], item);
+    assign(node.expressions[0], item);
     run(node.body);
     std::optional<SmallVector<Value>> next = loop.next(/*isBody=*/true);
     if (!next)

@@ -16,6 +16,7 @@
 
 namespace attile::frontend {
 class Evaluator;
+class Tracer;
 using Variables = std::map<StringRef, Object>;
 
 /// The variables of one module, or of one call.
@@ -26,6 +27,7 @@ struct Frame {
   Variables variables;
   /// The function that was called, if one was.
   const ast::Function *function = nullptr;
+  Frame *caller = nullptr;
 };
 
 struct Arguments {
@@ -54,6 +56,8 @@ class Evaluator {
 public:
   explicit Evaluator(Emitter &e) : e(e) {}
   Emitter &e;
+  /// Null unless the build is traced.
+  Tracer *tracer = nullptr;
 
   //===--- Calls.cpp ---===//
 
@@ -94,6 +98,7 @@ public:
   Object &stateOf(Softmax softmax) { return cells[softmax.cell]; }
 
 private:
+  friend class Tracer;
   using Expression = ast::Expression;
   using Statement = ast::Statement;
   using Action = llvm::function_ref<void()>;

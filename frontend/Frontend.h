@@ -62,6 +62,7 @@ using Result = tl::expected<T, Error>;
 
 /// A parsed file and the files that it imports. Immutable, so threads share it.
 struct Module;
+struct Tracing;
 namespace ast {
 struct Function;
 } // namespace ast
@@ -161,10 +162,12 @@ Result<std::vector<Parameter>> parametersOf(const Function &kernel);
 /// arguments is compiled in: what is `None`, element types, ranks, the lengths
 /// of tuples, whether a number in `Any` is a bool, an int or a float.
 ///
-/// Loads the dialects that it needs into `context`.
+/// Loads the dialects that it needs into `context`. Tracing.h explains
+/// `tracing`.
 Result<mlir::OwningOpRef<mlir::ModuleOp>>
 specialize(mlir::MLIRContext &context, const Function &kernel,
-           std::span<const Argument> arguments, std::int64_t processors);
+           std::span<const Argument> arguments, std::int64_t processors,
+           Tracing *tracing = nullptr);
 
 } // namespace attile::frontend
 

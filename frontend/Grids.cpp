@@ -4,6 +4,7 @@
 #include "frontend/Numbers.h"
 #include "frontend/Ranges.h"
 #include "frontend/Summaries.h"
+#include "frontend/Tracer.h"
 
 using namespace mlir;
 
@@ -76,8 +77,12 @@ void Evaluator::launch(const Statement &node, const Grid &grid) {
   bool bare = axes.size() == 1 && (target.kind != Expression::Kind::Tuple ||
                                    target.operands.size() != 1);
   State before = state();
-  assign(target, bare ? point.items[0] : point);
-  run(node.body);
+  {
+    Object item = bare ? point.items[0] : point;
+    Tracer::Iteration iteration(tracer, target, item);
+    assign(target, item);
+    run(node.body);
+  }
   if (!exited(Broke).bounds.is(0) || !exited(Returned).bounds.is(0))
     e.fail(Error::Kind::Source, "a grid's points run in parallel, so none can "
                                 "break or return; 'continue' ends one");

@@ -103,6 +103,7 @@ Result<Function> parseFunction(Source source, Closure closure) {
         .source = std::move(source), .captured = std::move(closure.constants)});
     module->body.push_back(
         Parser(module->source).loneFunction(closure.parameters));
+    module->addedParameters = std::move(closure.parameters);
     return Function{module, module->body[0].function.get()};
   });
 }

@@ -3,6 +3,7 @@
 #include "dialect/Host.h"
 #include "frontend/Evaluator.h"
 #include "frontend/Tensors.h"
+#include "frontend/Tracer.h"
 
 using namespace mlir;
 
@@ -149,10 +150,13 @@ static CallableRef loadKernel(Evaluator &evaluator, const Function &kernel) {
 Result<OwningOpRef<ModuleOp>> specialize(MLIRContext &context,
                                          const Function &kernel,
                                          std::span<const Argument> arguments,
-                                         int64_t processors) {
+                                         int64_t processors, Tracing *tracing) {
   return catching([&] {
     Emitter e(context);
     Evaluator evaluator(e);
+    std::optional<Tracer> tracer;
+    if (tracing)
+      evaluator.tracer = &tracer.emplace(evaluator, *tracing);
     CallableRef callee = loadKernel(evaluator, kernel);
     const std::vector<ast::Parameter> &parameters =
         kernel.definition->parameters;
@@ -178,7 +182,10 @@ Result<OwningOpRef<ModuleOp>> specialize(MLIRContext &context,
     Attribute structure = flattenResult(
         e, result, exit ? exit->expressions.data() : nullptr, results);
     host::ReturnOp::create(e.host(), e.location(), results, structure);
-    return e.endModule();
+    OwningOpRef<ModuleOp> module = e.endModule();
+    if (tracer)
+      tracer->finish(*module);
+    return module;
   });
 }
 

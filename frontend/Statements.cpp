@@ -5,6 +5,7 @@
 #include "frontend/Numbers.h"
 #include "frontend/Tensors.h"
 #include "frontend/Tiles.h"
+#include "frontend/Tracer.h"
 
 namespace attile::frontend {
 using ast::Expression;
@@ -32,6 +33,8 @@ void Evaluator::run(ArrayRef<Statement> block) {
       if (taken.integer)
         return;
     }
+    if (tracer)
+      tracer->beforeStatement(block.front());
     execute(block.front());
   }
 }
@@ -77,7 +80,8 @@ void Evaluator::assign(const Expression &target, const Object &value) {
   Visit visit(*this, target.position);
   if (target.kind == Expression::Kind::Name) {
     e.name(value, target.text);
-    frame->variables[target.text] = value;
+    frame->variables[target.text] =
+        tracer ? tracer->note(target.text, value) : value;
   } else if (target.kind == Expression::Kind::Tuple) {
     unpack(target, value);
   } else if (target.kind == Expression::Kind::Attribute) {
@@ -108,6 +112,8 @@ static bool endsWithExit(ArrayRef<Statement> block) {
 
 void Evaluator::executeIf(const Statement &node) {
   Number test = settle(condition(evaluate(node.expressions[0])));
+  if (tracer)
+    tracer->note("the condition", test);
   ArrayRef<Statement> first = node.body, second = node.otherwise, after;
   if (test.isLiteral())
     return run(test.integer ? first : second);
@@ -128,6 +134,8 @@ void Evaluator::executeFor(const Statement &node) {
   Object iterable = evaluate(node.expressions[1]);
   if (const auto *grid = iterable.as<Grid>())
     return launch(node, *grid);
+  if (tracer && iterable.is<Steps>())
+    tracer->note("the loop's bounds", iterable);
   if (iterable.is<Steps>() && e.inGrid())
     return forLoop(node, *iterable.as<Steps>());
   for (const Object &item : unroll(iterable)) {

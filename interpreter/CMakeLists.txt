@@ -26,6 +26,10 @@ attile_layer(attile-machine
     Printing.cpp
     Shapes.cpp
     Tiles.cpp
+    checks/Elements.cpp
+    checks/Origins.cpp
+    checks/Screen.cpp
+    checks/Shadow.cpp
     schedule/Barrier.cpp
     schedule/Block.cpp
     schedule/Roles.cpp

@@ -1,6 +1,7 @@
 // Turns a launch into a Program. Nothing after this needs MLIR.
 
 #include "dialect/Layout.h"
+#include "dialect/Probes.h"
 #include "interpreter/Interpreter.h"
 #include "interpreter/ProgramBuilder.h"
 
@@ -31,8 +32,10 @@ unsigned stripOf(tile::Reduction kind, DType dtype) {
 
 class Decoder : ProgramBuilder {
 public:
-  Expected<std::shared_ptr<const Program>> run(tile::LaunchOp launch) {
+  Expected<std::shared_ptr<const Program>> run(tile::LaunchOp launch,
+                                               Apart apart) {
     current = launch;
+    keepApart(launch, apart);
     for (BlockArgument argument : launch.getArguments()) {
       int index = static_cast<int>(argument.getArgNumber());
       auto name = launch.getArgAttrOfType<StringAttr>(index, "tile.name");
@@ -258,7 +261,8 @@ private:
           emit(op::Concat{out(op), ins(op.getParts()), int(op.getAxis())});
         })
         .Case([&](tile::DotOp op) {
-          emit(op::Dot{out(op), in(op.getA()), in(op.getB()), in(op.getAcc())});
+          emit(op::Dot{out(op), in(op.getA()), in(op.getB()), in(op.getAcc()),
+                       op.getTf32()});
         })
         .Case([&](tile::ReduceOp op) {
           emit(op::Reduce{out(op), in(op.getSource()), int(op.getAxis()),
@@ -281,10 +285,12 @@ private:
               op.getBounds() ? ErrorKind::Index : ErrorKind::Value});
         })
         .Case([&](tile::PrintOp op) {
-          program.prints = true;
-          emit(op::Print{op.getFormat().str(), ins(op.getValues())});
+          auto probe = op->getAttrOfType<IntegerAttr>(tile::ProbeAttribute);
+          program.prints |= !probe;
+          emit(op::Print{op.getFormat().str(), ins(op.getValues()),
+                         probe ? int(probe.getInt()) : -1});
         })
-        // No debugger is attached.
+        // The debugger stops at the probe before it.
         .Case([](tile::BreakpointOp) {})
         .Default(
             [&](mlir::Operation *op) { refuse(op->getName().getStringRef()); });
@@ -364,8 +370,9 @@ private:
 
 } // namespace
 
-Expected<std::shared_ptr<const Program>> decode(tile::LaunchOp launch) {
-  return Decoder().run(launch);
+Expected<std::shared_ptr<const Program>> decode(tile::LaunchOp launch,
+                                                Apart apart) {
+  return Decoder().run(launch, apart);
 }
 
 } // namespace attile::interpreter

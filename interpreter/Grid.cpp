@@ -20,8 +20,9 @@ namespace {
 
 class GridRun {
 public:
-  GridRun(const Machine &parent, bool inOrder)
-      : parent(parent), grid(std::get<op::Grid>(parent.next().operation)) {
+  GridRun(const Machine &parent, const RunOptions &options, bool inOrder)
+      : parent(parent), options(options),
+        grid(std::get<op::Grid>(parent.next().operation)) {
     int64_t points = 1;
     for (Reg extent : grid.extents)
       points *= std::max(parent.scalar(extent), 0);
@@ -65,15 +66,8 @@ private:
   }
 
   void runPoint(Machine &machine, int64_t point) {
-    int64_t rest = point;
-    for (size_t axis = grid.extents.size(); axis-- > 0;) {
-      int64_t extent = parent.scalar(grid.extents[axis]);
-      machine.setInteger(grid.indices[axis],
-                         static_cast<int32_t>(rest % extent));
-      rest /= extent;
-    }
-    machine.jumpTo(parent.tell() + 1);
-    if (machine.resume())
+    machine.enter(parent, point);
+    if (options.observe ? options.observe(machine, point) : machine.resume())
       return;
 
     std::vector<int32_t> indices(grid.indices.size());
@@ -90,6 +84,7 @@ private:
   }
 
   const Machine &parent;
+  const RunOptions &options;
   const op::Grid &grid;
   bool backward;
   std::vector<Share> shares;
@@ -104,8 +99,19 @@ private:
 
 int processors() { return omp_get_max_threads(); }
 
-Expected<> runGrid(const Program &program, const Machine &parent) {
-  return GridRun(parent, program.prints).run();
+void Machine::enter(const Machine &parent, int64_t point) {
+  const auto &grid = std::get<op::Grid>(parent.next().operation);
+  for (size_t axis = grid.extents.size(); axis-- > 0;) {
+    int64_t extent = parent.scalar(grid.extents[axis]);
+    setInteger(grid.indices[axis], static_cast<int32_t>(point % extent));
+    point /= extent;
+  }
+  jumpTo(parent.tell() + 1);
+}
+
+Expected<> runGrid(const Program &program, const Machine &parent,
+                   const RunOptions &options) {
+  return GridRun(parent, options, program.prints).run();
 }
 
 } // namespace attile::interpreter

@@ -12,7 +12,7 @@ Expected<> run(const Program &program, std::span<const Operand> operands,
   if (!machine->resume())
     return tl::unexpected(machine->failure());
   if (std::holds_alternative<op::Grid>(machine->next().operation))
-    return runGrid(program, *machine);
+    return runGrid(program, *machine, options);
   if (std::holds_alternative<op::End>(machine->next().operation))
     return {};
   return runRoles(program, *machine, options);

@@ -21,8 +21,19 @@ namespace attile::interpreter {
 /// A decoded launch. It is immutable, and refers to nothing of MLIR's.
 struct Program;
 
+class Machine;
+
+/// Which elementwise operations are left unfused, for an observer to see.
+enum class Apart : std::uint8_t {
+  None,
+  /// Those that may overflow an index, or a float narrower than bf16.
+  Risky,
+  All,
+};
+
 /// Decodes verified tile IR that has no `tile.hidden`, or scheduled IR.
-Expected<std::shared_ptr<const Program>> decode(tile::LaunchOp launch);
+Expected<std::shared_ptr<const Program>> decode(tile::LaunchOp launch,
+                                                Apart apart = Apart::None);
 
 struct RunOptions {
   /// Takes each line that the kernel prints, without its newline, from one
@@ -32,6 +43,9 @@ struct RunOptions {
   int blocks = 2;
   /// Scheduled IR: chooses the order in which the roles run.
   std::uint64_t seed = 0;
+  /// Tile IR: if set, this runs each grid point in place of `Machine::resume`,
+  /// on that point's thread. Points are numbered in row-major order.
+  std::function<bool(Machine &, std::int64_t point)> observe;
 };
 
 /// Runs `program` with one operand for each argument of its launch. Any number

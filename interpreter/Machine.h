@@ -41,6 +41,8 @@ public:
   /// A machine for the calling thread, with this one's registers. It borrows
   /// this one's tiles, so this one must stay as it is meanwhile.
   Machine fork() const;
+  /// Goes to the start of one point of the grid at which `parent` is paused.
+  void enter(const Machine &parent, int64_t point);
 
   const Instruction &next() const { return program->code[position]; }
   void jumpTo(int target) { position = target; }
@@ -83,6 +85,13 @@ public:
   /// `clip`, and are a failure otherwise.
   std::optional<Region> locate(const Box &box, bool clip);
 
+  /// If `next()` reads or writes memory, calls `visit` on rows that cover what
+  /// it touches, each with the row-major position in the tile where it starts.
+  void
+  forEachTouched(const std::function<void(int64_t, const Matrix &)> &visit);
+
+  std::string format(const std::string &pattern, const Regs &values);
+
   /// `result = acc + a @ b`, in `acc`'s buffer if nothing else will read that.
   void dot(Reg result, Reg a, Reg b, Reg acc);
 
@@ -123,7 +132,6 @@ private:
   /// These take `chainInputs`, which have this size, and define the outputs.
   void runInStrips(const op::Chain &chain, int rows, int columns);
   void runWithoutRepeats(const op::Chain &chain, int rows, int columns);
-  std::string format(const std::string &pattern, const Regs &values);
 
   // Machine.cpp
   bool execute(const op::Jump &jump);
@@ -183,7 +191,8 @@ private:
 };
 
 /// The drivers. Each takes a machine that is paused at its instruction.
-Expected<> runGrid(const Program &program, const Machine &parent);
+Expected<> runGrid(const Program &program, const Machine &parent,
+                   const RunOptions &options);
 Expected<> runRoles(const Program &program, const Machine &parent,
                     const RunOptions &options);
 

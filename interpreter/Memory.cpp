@@ -319,4 +319,37 @@ bool Machine::execute(const op::Scatter &scatter) {
       });
 }
 
+void Machine::forEachTouched(
+    const std::function<void(int64_t, const Matrix &)> &visit) {
+  auto touch = [&](const auto &access) {
+    if constexpr (requires { access.at.valid; }) {
+      int64_t width = typeOf(access.at.valid).columns;
+      forEachRun(access.at, liveCorner(access.at.valid),
+                 [&](int row, int column, const Matrix &run) {
+                   visit(row * width + column, run);
+                 });
+    } else if constexpr (requires { access.box.view; }) {
+      std::optional<Region> region = locate(access.box, false);
+      if (!region || region->isEmpty)
+        return;
+      TensorView row = region->memory;
+      int last = std::max(row.rank - 1, 0);
+      int64_t rows = 1;
+      for (int axis = 0; axis < last; ++axis)
+        rows *= std::exchange(row.shape[axis], 1);
+      for (int64_t number = 0; number < rows; ++number) {
+        row.data = region->memory.data;
+        int64_t position = 0, rest = number, stride = 1;
+        for (int axis = last; axis-- > 0; rest /= region->memory.shape[axis]) {
+          int64_t index = rest % region->memory.shape[axis];
+          advance(row, axis, index);
+          position += index * (stride *= access.box.shape[axis + 1]);
+        }
+        visit(position, *fold(row));
+      }
+    }
+  };
+  std::visit(touch, next().operation);
+}
+
 } // namespace attile::interpreter

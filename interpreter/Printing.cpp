@@ -72,6 +72,8 @@ bool Machine::execute(const op::Assert &assertion) {
 }
 
 bool Machine::execute(const op::Print &print) {
+  if (print.probe >= 0)
+    return true;
   std::string line = format(print.format, print.values);
   if (options->print) {
     options->print(line);

@@ -179,6 +179,8 @@ struct Chain {
 };
 struct Dot {
   Reg result, a, b, acc;
+  /// A GPU may round the operands.
+  bool tf32;
 };
 struct Reduce {
   Reg result, source;
@@ -207,6 +209,8 @@ struct Assert {
 struct Print {
   std::string format;
   Regs values;
+  /// If this is a probe, and so prints nothing, its number.
+  int probe = -1;
 };
 
 // A Machine pauses at each of the rest, for whoever drives it to carry out.
@@ -272,11 +276,21 @@ using Operation =
                  op::Chain, op::Dot, op::Reduce, op::Cumsum, op::SoftmaxStep,
                  op::Assert, op::Print, op::Grid, op::Fork, op::End, op::Sched>;
 
+/// The one operation of a Chain that was left apart.
+struct Lone {
+  simd::Op op;
+  Reg result;
+  Regs operands;
+  /// Whether it may wrap around, on the way to an index.
+  bool indexes;
+};
+
 struct Instruction {
   Operation operation;
   /// The tiles that it reads and writes, and those that nothing reads after it.
   Regs reads, writes, dying;
   std::vector<SourceLocation> where;
+  std::optional<Lone> lone;
 };
 
 struct Ring {

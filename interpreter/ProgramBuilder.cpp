@@ -156,9 +156,60 @@ static std::optional<simd::Op> rowOf(OpResult result) {
   return row;
 }
 
+void ProgramBuilder::keepApart(tile::LaunchOp launch, Apart which) {
+  apart = which;
+  if (apart == Apart::None)
+    return;
+  auto add = [&](ValueRange values) {
+    for (Value value : values)
+      if (getElementTypeOrSelf(value).isInteger())
+        indexing.insert(value);
+  };
+  launch.walk([&](mlir::Operation *op) {
+    if (isa<tile::LoadOp, tile::GatherOp, tile::SliceOp>(op))
+      add(op->getOperands());
+    else if (isa<tile::StoreOp, tile::ScatterOp>(op))
+      add(op->getOperands().drop_front());
+  });
+  // NOLINTNEXTLINE(modernize-loop-convert): it grows.
+  for (size_t next = 0; next < indexing.size(); ++next) {
+    Value value = indexing[next];
+    mlir::Operation *op = value.getDefiningOp();
+    if (!op)
+      op = value.getParentBlock()->getParentOp();
+    // A hash wraps on purpose, and then keeps some of its bits.
+    if (isa<arith::AndIOp, arith::XOrIOp, arith::CmpIOp, tile::LaunchOp,
+            tile::GridOp>(op))
+      continue;
+    add(op->getOperands());
+    for (mlir::Region &region : op->getRegions())
+      for (Block &block : region)
+        add(block.getTerminator()->getOperands());
+  }
+}
+
+static bool mayWrap(mlir::Operation *op) {
+  return isa<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::ShLIOp,
+             arith::TruncIOp>(op) &&
+         !cast<arith::ArithIntegerOverflowFlagsInterface>(op).hasNoSignedWrap();
+}
+
+static bool mayOverflowNarrow(mlir::Operation *op) {
+  Type type = getElementTypeOrSelf(op->getResult(0));
+  if (isa<arith::FPToSIOp>(op))
+    return type.isInteger(8);
+  return isa<FloatType>(type) && !type.isF32() && !type.isBF16() &&
+         !isa<arith::SelectOp, arith::BitcastOp, arith::ExtFOp>(op);
+}
+
 bool ProgramBuilder::defer(mlir::Operation *op) {
   if (op->getNumResults() == 0 || !rowOf(op->getResult(0)))
     return false;
+  bool indexes = indexing.contains(op->getResult(0)) && mayWrap(op);
+  bool isLone = apart == Apart::All ||
+                (apart == Apart::Risky && (indexes || mayOverflowNarrow(op)));
+  if (isLone)
+    finishChains();
   ArrayRef<int64_t> shape = tile::shapeOf(op->getResult(0).getType());
   Regs operands;
   for (Value operand : op->getOperands())
@@ -174,6 +225,12 @@ bool ProgramBuilder::defer(mlir::Operation *op) {
   for (OpResult result : op->getResults())
     chain->builder.add(*rowOf(result), define(result), operands);
   chain->ops.insert(op);
+  if (int position = here(); isLone) {
+    finishChains();
+    if (here() > position && op->getNumResults() == 1)
+      program.code.back().lone = {*rowOf(op->getResult(0)),
+                                  define(op->getResult(0)), operands, indexes};
+  }
   return true;
 }
 

@@ -6,6 +6,7 @@
 
 #include "dialect/Sched.h"
 #include "interpreter/ChainBuilder.h"
+#include "interpreter/Interpreter.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -45,6 +46,8 @@ public:
   /// emitted when something else needs one of its values, or by `finishChains`.
   bool defer(mlir::Operation *op);
   void finishChains();
+  /// Chooses the operations of `launch` that `defer` emits at once.
+  void keepApart(tile::LaunchOp launch, Apart which);
 
 private:
   struct Pending {
@@ -59,6 +62,9 @@ private:
 
   llvm::DenseMap<mlir::Value, Reg> regs;
   std::vector<Pending> pending;
+  Apart apart = Apart::None;
+  /// The integers that indices are computed from.
+  llvm::SetVector<mlir::Value> indexing;
   Regs reads, writes;
 };
 

@@ -1,5 +1,6 @@
 // attile._core: the C++ interface, for the Python package to dress.
 
+#include "api/Debugging.h"
 #include "python/Converter.h"
 #include "python/Trace.h"
 #include "python/Xla.h"
@@ -39,17 +40,70 @@ static Results run(Converter &converter, const Kernel &kernel,
   return kernel(arguments, options);
 }
 
+/// A file's name, or a line of it, need not be UTF-8.
+static nb::object decoded(const std::string &text) {
+  return nb::bytes(text.data(), text.size()).attr("decode")("utf-8", "replace");
+}
+
+static nb::object toObject(const Finding &finding) {
+  nb::dict fields, indices;
+  if (!finding.where.empty()) {
+    fields["file"] = decoded(finding.where[0].file);
+    fields["line"] = finding.where[0].line;
+  }
+  if (const std::optional<Place> &place = finding.place) {
+    for (const Place::Index &index : place->indices)
+      indices[decoded(index.name)] = index.start;
+    fields["launch"] = place->position.launch;
+    fields["point"] = nb::tuple(nb::cast(place->position.point));
+  }
+  return nb::module_::import_("attile.errors")
+      .attr("Finding")(finding.kind, decoded(finding.message),
+                       decoded(finding.report), "indices"_a = indices,
+                       "element"_a = decoded(finding.element),
+                       "command"_a = decoded(finding.command), **fields);
+}
+
 static void translate(const std::exception_ptr &thrown, void *) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error &error) {
-    // A file's name, or a line of it, need not be UTF-8.
-    nb::object raised =
-        nb::module_::import_("attile.errors")
-            .attr("_KINDS")[static_cast<int>(error.kind())](
-                nb::bytes(error.what()).attr("decode")("utf-8", "replace"));
+    nb::list findings;
+    if (const auto *checked = dynamic_cast<const CheckError *>(&error))
+      for (const Finding &finding : checked->findings)
+        findings.append(toObject(finding));
+    nb::object raised = nb::module_::import_("attile.errors")
+                            .attr("_make")(static_cast<int>(error.kind()),
+                                           decoded(error.what()), findings);
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
+}
+
+static nb::object compare(const Kernel &kernel, const nb::dict &named,
+                          std::optional<Kernel> reference,
+                          const nb::dict &expected, std::string arch,
+                          double tolerance) {
+  Converter converter;
+  SavedCall call{kernel};
+  DiffOptions options{.reference = std::move(reference),
+                      .arch = std::move(arch),
+                      .tolerance = tolerance};
+  for (auto &[name, value] :
+       converter.toArguments(kernel, nb::tuple(), named).named) {
+    if (const auto *tensor = std::get_if<Tensor>(&value))
+      options.device = tensor->device;
+    call.arguments.emplace_back(name, value);
+  }
+  options.stream = converter.stream();
+  for (auto [name, tensor] : expected)
+    options.expected.emplace_back(nb::cast<std::string>(name),
+                                  std::get<Tensor>(converter.toValue(tensor)));
+  std::optional<Finding> finding;
+  {
+    nb::gil_scoped_release released;
+    finding = diff(call, options).finding;
+  }
+  return finding ? toObject(*finding) : nb::none();
 }
 
 static void bindValues(nb::module_ &module) {
@@ -189,15 +243,27 @@ static void bindKernel(nb::module_ &module) {
            })
       .def("interpret",
            [](const Kernel &self, Positional positional, Named named,
-              std::string arch, int blocks, std::uint64_t seed) {
+              std::string arch, int blocks, std::uint64_t seed, bool check) {
              Converter converter;
              return Converter::toObject(run(converter, self, positional, named,
                                             {.interpret = true,
                                              .arch = std::move(arch),
                                              .blocks = blocks,
-                                             .seed = seed})
+                                             .seed = seed,
+                                             .check = check})
                                             .value);
            })
+      .def("debug",
+           [](const Kernel &self, Positional positional, Named named,
+              std::vector<std::string> commands) {
+             Converter converter;
+             return Converter::toObject(
+                 run(converter, self, positional, named,
+                     {.interpret = true, .debug = std::move(commands)})
+                     .value);
+           })
+      .def("diff", &compare, "named"_a, "reference"_a.none(), "expected"_a,
+           "arch"_a, "tolerance"_a)
       .def("shapes",
            [](const Kernel &self, Positional positional, Named named) {
              Converter converter;

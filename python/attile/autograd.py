@@ -146,7 +146,8 @@ def differentiable(
     plus such a variable, to its gradient. A parameter that is the size of a range keeps `backward`'s own default.
     `backward` returns `d` plus each name of `wrt`, or else gradients in the order of `wrt`.
 
-    PyTorch's autocast converts the arguments `cast`.
+    PyTorch's autocast converts the arguments `cast`. The operation's `check` takes the same arguments, runs both
+    kernels under the checker, and compares the gradients with finite differences.
     """
     wanted, converted = ((names,) if isinstance(names, str) else tuple(names) for names in (wrt, cast))
     for option, names in ("wrt", wanted), ("cast", converted):
@@ -161,5 +162,14 @@ def differentiable(
         autocast(arguments, converted)
         return apply(("differentiable", name, name_without_tensors(backward), wanted), arguments)
 
+    def check(*args: Any, **kwargs: Any) -> Any:
+        from attile._gradients import check_gradients
+
+        name, captured = identify(forward)
+        pair = _Pair(name, name_without_tensors(backward), wanted)
+        check_gradients(pair, by_name(name, args, kwargs) | captured)
+        return forward.check(*args, **kwargs)
+
+    vars(operation)["check"] = check
     operation.__name__, operation.__doc__ = forward.__name__, forward.__doc__
     return operation

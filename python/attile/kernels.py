@@ -4,13 +4,13 @@ import functools
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from attile import _core
-from attile._frameworks import survey
-from attile.errors import ArgumentTypeError, ArgumentValueError, SourceError, _NoSuchFunctionError
+from attile._frameworks import is_tensor, survey
+from attile.errors import ArgumentTypeError, ArgumentValueError, CheckError, SourceError, _NoSuchFunctionError
 from attile.functions import Function, identify, parsed_by_name, resolve
 
 
@@ -106,7 +106,45 @@ class Kernel(Function):
         """
         version = self._current(kwargs)
         version.mark_mutated(args, kwargs)
-        return version.native.interpret(args, kwargs, arch or "", schedule_blocks, schedule_seed)
+        return version.native.interpret(args, kwargs, arch or "", schedule_blocks, schedule_seed, False)
+
+    def check(
+        self, /, *args: Any, arch: str | None = None, schedule_blocks: int = 2, schedule_seed: int = 0, **kwargs: Any
+    ) -> Any:
+        """Like `interpret`, under the checker: raises a `CheckError` if that finds anything."""
+        version = self._current(kwargs)
+        version.mark_mutated(args, kwargs)
+        return version.native.interpret(args, kwargs, arch or "", schedule_blocks, schedule_seed, True)
+
+    def debug(self, /, *args: Any, commands: Sequence[str] | str = (), **kwargs: Any) -> Any:
+        """Opens the debugger on the terminal, or runs `commands` in it. Then makes the call in the interpreter."""
+        version = self._current(kwargs)
+        version.mark_mutated(args, kwargs)
+        sys.stdout.flush()
+        return version.native.debug(args, kwargs, [commands] if isinstance(commands, str) else list(commands))
+
+    def diff(
+        self,
+        /,
+        *args: Any,
+        against: "Kernel | Mapping[str, Any] | None" = None,
+        arch: str | None = None,
+        tolerance: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        """Raises a `CheckError` that names the first line at which this kernel parts from a reference.
+
+        That is another kernel, or the expected results by name, or else this kernel in the interpreter. The kernel
+        itself runs where the tensors are; on the CPU, an `arch` runs that GPU's scheduled IR.
+        """
+        arguments = by_name(identify(self)[0], args, kwargs)
+        version = self._current(arguments)
+        expected = dict(against) if isinstance(against, Mapping) else {}
+        reference = against._current({}).native if isinstance(against, Kernel) else None
+        if (against is not None and not (expected or reference)) or not all(map(is_tensor, expected.values())):
+            raise ArgumentTypeError("'against' must be a kernel, or a dict of tensors by their names")
+        if finding := version.native.diff(arguments, reference, expected, arch or "", tolerance):
+            raise CheckError(finding.report, [finding])
 
     def compile(self, /, *args: Any, arch: str = "sm_90a", **kwargs: Any) -> Compiled:
         """Compiles for a GPU, which need not be present. A `TensorSpec` may stand for a tensor."""

@@ -13,7 +13,7 @@
 
 namespace attile::cli {
 
-static Device parseDevice(std::string_view text) {
+Device parseDevice(std::string_view text) {
   if (text == "cpu")
     return {};
   Device device{text == "cuda" ? 0 : -1};
@@ -25,6 +25,29 @@ static Device parseDevice(std::string_view text) {
     throw Error(ErrorKind::Value,
                 fmt::format("--device is cpu, cuda or cuda:N, not '{}'", text));
   return device;
+}
+
+SavedCall loadCall(const Options &options) {
+  auto isSaved = [](const std::string &word) {
+    return word.ends_with(".call") && word.find('=') == std::string::npos;
+  };
+  Words words = options.arguments;
+  auto file = std::ranges::find_if(words.words, isSaved);
+  SavedCall call = isSaved(options.kernel) ? SavedCall::read(options.kernel)
+                   : file != words.words.end()
+                       ? SavedCall::read(*file)
+                       : SavedCall{loadKernel(options.kernel)};
+  if (!isSaved(options.kernel) && file != words.words.end()) {
+    call.kernel = loadKernel(options.kernel);
+    words.words.erase(file);
+  }
+  NamedValues given = parseArguments(call.kernel, words);
+  std::erase_if(call.arguments, [&](const auto &argument) {
+    return std::ranges::count(given, argument.first,
+                              &NamedValues::value_type::first);
+  });
+  call.arguments.insert(call.arguments.end(), given.begin(), given.end());
+  return call;
 }
 
 static CallOptions callOptionsOf(const Options &options) {

@@ -3,6 +3,7 @@
 #ifndef ATTILE_TOOLS_ATTILE_COMMANDS_H
 #define ATTILE_TOOLS_ATTILE_COMMANDS_H
 
+#include "api/Debugging.h"
 #include "tools/attile/Arguments.h"
 
 namespace attile::cli {
@@ -22,11 +23,28 @@ struct Options {
 
   double seconds = 1;
   double flops = 0;
+
+  bool json = false;
+  std::string against, fault;
+  double tolerance = 0;
+
+  std::string at;
+  std::vector<std::string> breakpoints, scripts, commands;
+  bool batch = false, attached = false;
 };
+
+Device parseDevice(std::string_view text);
+/// The kernel and its arguments. A saved call may give both, or some arguments.
+SavedCall loadCall(const Options &options);
 
 void run(const Options &options);
 void compile(const Options &options);
 void bench(const Options &options);
+// These return the exit status.
+int check(const Options &options);
+int diff(const Options &options);
+int debug(const Options &options);
+int serveAdapter();
 
 } // namespace attile::cli
 

@@ -34,7 +34,7 @@ def copy(source, target: InOut):
       return Tensor(static_cast<char *>(whole.data) + at * sizeOf(whole.dtype),
                     whole.dtype, {std::min(Chunk, whole.elements() - at)});
     };
-    copy({{part(tensor), part(converted)}});
+    copy({{part(tensor), part(converted)}}, {.plain = true});
   }
   return converted;
 }

@@ -1,4 +1,5 @@
-// attile: runs, compiles and times kernels from the command line.
+// attile: runs, compiles, times, checks and debugs kernels from the command
+// line.
 
 #include "tools/attile/Commands.h"
 
@@ -8,9 +9,10 @@
 
 using namespace attile::cli;
 
-static CLI::App *addCommand(CLI::App &app, Options &options, const char *name,
-                            const char *description,
-                            void (*action)(const Options &)) {
+static CLI::App *
+addCommand(CLI::App &app, Options &options, const char *name,
+           const char *description,
+           const std::function<void(const Options &)> &action) {
   CLI::App *command = app.add_subcommand(name, description);
   command->add_option("kernel", options.kernel, "FILE.tile:NAME")->required();
   command->add_option("arguments", options.arguments.words,
@@ -34,6 +36,67 @@ static void addRunOptions(CLI::App *command, Options &options) {
   command->add_option(
       "--seed", options.arguments.seed,
       "Of random tensors, and of the order of a schedule's roles (0)");
+}
+
+static void addDebugging(CLI::App &app, Options &options, int &status) {
+  auto add = [&](const char *name, const char *description,
+                 int (*action)(const Options &)) {
+    CLI::App *command = addCommand(
+        app, options, name, description,
+        [&status, action](const Options &given) { status = action(given); });
+    command->get_option("kernel")->description(
+        "FILE.tile:NAME, or a FILE.call that ATTILE_DUMP saved");
+    command->add_option("--seed", options.arguments.seed,
+                        "Of random tensors, and of a schedule's order (0)");
+    return command;
+  };
+
+  CLI::App *command =
+      add("check", "Look for a kernel's bugs, on the CPU", check);
+  command->add_option("--arch", options.arch,
+                      "Check this GPU's schedule too, such as sm_90a");
+  command->add_option("--blocks", options.blocks,
+                      "How many blocks run that schedule (2)");
+  command->add_flag("--json", options.json, "Write the findings as JSON");
+
+  command = add("debug", "Step through a kernel", debug);
+  command->add_option("--at", options.at, "Start at [LAUNCH:]I,J,...[:STEP]");
+  command->add_option("--break", options.breakpoints, "Set a breakpoint")
+      ->allow_extra_args(false);
+  command
+      ->add_option("-x,--command", options.scripts, "Run this file's commands")
+      ->allow_extra_args(false);
+  command
+      ->add_option("-e,--ex", options.commands, "Run this command, after those")
+      ->allow_extra_args(false);
+  command->add_flag("--batch", options.batch, "Then exit");
+  // For a program that has stopped in a kernel.
+  command->add_flag("--attached", options.attached)->group("");
+
+  command = add("diff", "Find where a kernel parts from a reference", diff);
+  command->add_option(
+      "--against", options.against,
+      "Another FILE.tile[:NAME], or a file of expected results; "
+      "by default, the same kernel in the interpreter");
+  command->add_option(
+      "--device", options.device,
+      "Where the kernel runs: cpu (the default), cuda or cuda:N");
+  command->add_option(
+      "--arch", options.arch,
+      "A GPU such as sm_90a. The CPU then runs its scheduled IR");
+  command
+      ->add_option("--tolerance", options.tolerance,
+                   "The error allowed, over a tensor's largest value")
+      ->check(CLI::PositiveNumber);
+  command->add_option(
+      "--inject", options.fault,
+      "Make the floats assigned on [FILE:]LINE wrong in the GPU's build");
+  command->add_option("--html", options.output, "Write a page of maps");
+  command->add_flag("--json", options.json, "Write the findings as JSON");
+
+  app.add_subcommand("dap",
+                     "Serve the debugger to an editor, on the standard streams")
+      ->callback([&] { status = serveAdapter(); });
 }
 
 int main(int argc, char **argv) {
@@ -68,8 +131,15 @@ int main(int argc, char **argv) {
   command->add_option("--flops", options.flops,
                       "Operations in one call, to report a rate");
 
+  int status = 0;
+  addDebugging(app, options, status);
+
+  // gdb's spelling, which CLI11 cannot declare.
+  std::vector<const char *> words(argv, argv + argc);
+  std::ranges::replace_if(
+      words, [](std::string_view word) { return word == "-ex"; }, "--ex");
   try {
-    app.parse(argc, argv);
+    app.parse(argc, words.data());
   } catch (const CLI::ParseError &error) {
     return app.exit(error) == 0 ? 0 : 2;
   } catch (const std::exception &error) {
@@ -79,7 +149,7 @@ int main(int argc, char **argv) {
     return 1;
   }
   if (std::fflush(stdout) == 0)
-    return 0;
+    return status;
   std::perror("error: cannot write the standard output");
   return 1;
 }

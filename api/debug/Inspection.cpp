@@ -1,0 +1,165 @@
+// To stop inside a program, this saves the call and has `attile debug` replay
+// it on the terminal. So the prompt exists once, and no program links it.
+
+#include "api/debug/Inspection.h"
+
+#include "api/debug/Replay.h"
+#include "runtime/Try.h"
+
+#include <fmt/format.h>
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+
+namespace attile::debug {
+
+Settings Settings::read() {
+  Settings settings;
+  for (char **entry = environ; entry && *entry; ++entry) {
+    if (**entry != 'A' || std::strncmp(*entry, "ATTILE_", 7) != 0)
+      continue;
+    std::string_view rest = *entry + 7;
+    for (auto [name, value] : {std::pair<std::string_view, std::string_view *>{
+                                   "INTERPRET=", &settings.interpret},
+                               {"OFFLOAD=", &settings.offload},
+                               {"CHECK=", &settings.check},
+                               {"DEBUG=", &settings.debug},
+                               {"DUMP=", &settings.dump}})
+      if (rest.starts_with(name))
+        *value = rest.substr(name.size());
+  }
+  return settings;
+}
+
+/// The `attile` command, which is installed in bin/ beside this library's lib/.
+static std::string commandPath() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void *>(&commandPath), &library);
+  return std::filesystem::path(library.dli_fname).parent_path() /
+         "../bin/attile";
+}
+
+/// Runs the command on `terminal`, or with -1 on this process's own streams.
+/// Returns its status.
+static int runCommand(std::vector<std::string> words, int terminal) {
+  std::vector<char *> argv;
+  argv.reserve(words.size() + 1);
+  for (std::string &word : words)
+    argv.push_back(word.data());
+  argv.push_back(nullptr);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (int stream = 0; stream < 3 && terminal >= 0; ++stream)
+    posix_spawn_file_actions_adddup2(&actions, terminal, stream);
+  pid_t child = 0;
+  std::string path = commandPath();
+  int error = posix_spawn(&child, path.c_str(), &actions, nullptr, argv.data(),
+                          environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0)
+    throw Error(ErrorKind::File,
+                fmt::format("cannot start {}: {}", path, std::strerror(error)));
+  // Ctrl-C is for the debugger meanwhile.
+  struct sigaction ignore{}, previous{};
+  ignore.sa_handler = SIG_IGN;
+  sigaction(SIGINT, &ignore, &previous);
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  sigaction(SIGINT, &previous, nullptr);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 1;
+}
+
+/// Returns the command's status. `where` is blamed if there is no terminal.
+static int openDebugger(const SavedCall &call, std::vector<std::string> words,
+                        bool needsTerminal, const std::string &where) {
+  static std::mutex oneAtATime;
+  std::lock_guard lock(oneAtATime);
+  std::unique_ptr<FILE, int (*)(FILE *)> terminal(
+      needsTerminal ? std::fopen("/dev/tty", "r+e") : nullptr, std::fclose);
+  // A job in the background would be suspended when it read.
+  if (needsTerminal &&
+      (!terminal || tcgetpgrp(fileno(terminal.get())) != getpgrp()))
+    throw Error(ErrorKind::File,
+                where + "there is no terminal for the debugger. ATTILE_DEBUG=0 "
+                        "runs on, and ATTILE_DUMP=FOLDER saves the call for "
+                        "`attile debug`");
+  std::string folder = std::filesystem::temp_directory_path() / "attile-XXXXXX";
+  if (!mkdtemp(folder.data()))
+    throw Error(ErrorKind::File, fmt::format("cannot make {}: {}", folder,
+                                             std::strerror(errno)));
+  std::shared_ptr<void> cleanUp(nullptr, [&](void *) {
+    std::error_code ignored;
+    std::filesystem::remove_all(folder, ignored);
+  });
+  words.insert(words.begin(), {"attile", "debug", call.writeIn(folder)});
+  return runCommand(std::move(words), terminal ? fileno(terminal.get()) : -1);
+}
+
+/// Opens the debugger if the call comes to `breakpoint()` or to `wanted`.
+static void stopIfReached(const SavedCall &call, bool hasBreakpoint,
+                          const std::string &wanted) {
+  static std::atomic<bool> detached = false;
+  if (detached)
+    return;
+  Debugger debugger(call, [](std::string_view) {});
+  bool isHere = !wanted.empty() && debugger.addBreakpoint(wanted, true);
+  // The call itself reports a failure.
+  if ((!isHere && !hasBreakpoint) ||
+      debugger.move(Debugger::Motion::Continue).reason !=
+          Debugger::Stop::Reason::Breakpoint)
+    return;
+  const Place &place = *debugger.place();
+  std::vector<std::string> words{"--attached", "--at", place.position.text()};
+  if (isHere)
+    words.push_back("--break=" + wanted);
+  int status =
+      openDebugger(call, words, true,
+                   fmt::format("{}:{}: the kernel stops here, but ",
+                               place.where[0].file, place.where[0].line));
+  if (status == DetachedStatus)
+    detached = true;
+  else if (status != 0)
+    throw Error(ErrorKind::Value, "the debugger quit");
+}
+
+Expected<> inspect(const Kernel &kernel, Call &call, Gpu *gpu, bool interpret,
+                   std::int64_t processors, const CallOptions &options,
+                   const Settings &settings) {
+  const Binding &binding = call.arguments();
+  ATTILE_TRY(binding.requireData());
+  SavedCall saved{kernel, {}, processors};
+  for (std::size_t i = 0; i < binding.values.size(); ++i)
+    if (const Parameter &parameter = kernel.parameters()[i];
+        !parameter.defaultValue ||
+        binding.values[i] != &*parameter.defaultValue)
+      saved.arguments.emplace_back(parameter.name, *binding.values[i]);
+  saved = snapshot(std::move(saved), {}, options.stream);
+
+  if (!settings.dump.empty())
+    fmt::print(stderr, "attile: saved {}\n",
+               saved.writeIn(std::string(settings.dump)));
+  bool hasBreakpoint = call.specialization().hasBreakpoint();
+  if (options.debug) {
+    std::vector<std::string> words{"--batch"};
+    for (const std::string &command : *options.debug)
+      words.push_back("--ex=" + command);
+    bool isLive = options.debug->empty();
+    if (openDebugger(saved, isLive ? std::vector<std::string>() : words, isLive,
+                     "") != 0)
+      throw Error(ErrorKind::Value, "a command of the debugger failed");
+  } else if (settings.debug != "0" &&
+             (hasBreakpoint || !settings.debug.empty())) {
+    stopIfReached(saved, hasBreakpoint, std::string(settings.debug));
+  }
+  return options.check ? check(saved, call, gpu, options)
+                       : call.run(gpu, interpret, options);
+}
+
+} // namespace attile::debug

@@ -1,0 +1,31 @@
+// What may happen around an ordinary call: it is saved, stopped in, or checked.
+
+#ifndef ATTILE_API_DEBUG_INSPECTION_H
+#define ATTILE_API_DEBUG_INSPECTION_H
+
+#include "api/Call.h"
+#include "api/Debugging.h"
+
+namespace attile::debug {
+
+/// The environment's variables ATTILE_*. Each is empty if it is not set.
+struct Settings {
+  /// One pass over the environment, since every call pays for it.
+  static Settings read();
+
+  std::string_view interpret, offload, check, debug, dump;
+};
+
+/// Does what `options` and `settings` ask, and `call.run`.
+Expected<> inspect(const Kernel &kernel, Call &call, Gpu *gpu, bool interpret,
+                   std::int64_t processors, const CallOptions &options,
+                   const Settings &settings);
+
+/// Does `call.run` in the interpreter, and throws any findings. `saved` is the
+/// same call.
+Expected<> check(const SavedCall &saved, Call &call, Gpu *gpu,
+                 const CallOptions &options);
+
+} // namespace attile::debug
+
+#endif // ATTILE_API_DEBUG_INSPECTION_H

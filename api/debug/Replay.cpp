@@ -1,0 +1,573 @@
+#include "api/debug/Replay.h"
+
+#include "api/Memory.h"
+#include "interpreter/PackedOperands.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+namespace attile::debug {
+
+using interpreter::Machine;
+using interpreter::Matrix;
+
+constexpr std::int64_t Never = std::numeric_limits<std::int64_t>::max();
+
+//===----------------------------------------------------------------------===//
+// Tensors
+//===----------------------------------------------------------------------===//
+
+static void addNames(const Value &value, const std::string &name,
+                     std::map<const Tensor *, std::string> &names) {
+  if (const auto *tensor = std::get_if<Tensor>(&value))
+    names[tensor] = name;
+  if (const auto *tuple = std::get_if<Tuple>(&value))
+    for (const Value &item : *tuple)
+      addNames(item, fmt::format("{}[{}]", name, &item - tuple->data()), names);
+}
+
+/// Callers know a result by the variable that returns it.
+static void nameResults(const Plan::Value &value,
+                        std::span<Named> allocations) {
+  if (value.kind == Plan::Value::Kind::Allocation && !value.name.empty())
+    allocations[value.index].name = value.name;
+  for (const Plan::Value &item : value.items)
+    nameResults(item, allocations);
+}
+
+std::vector<Named> tensorsOf(const Kernel &kernel, const Binding &binding,
+                             const Plan &plan,
+                             std::span<const TensorView> buffers) {
+  std::map<const Tensor *, std::string> names;
+  for (std::size_t i = 0; i < binding.values.size(); ++i)
+    addNames(*binding.values[i], kernel.parameters()[i].name, names);
+  std::vector<Named> tensors;
+  auto add = [&](Named named, const TensorView &view) {
+    static_cast<TensorView &>(named.tensor) = view;
+    tensors.push_back(std::move(named));
+  };
+  for (std::size_t i = 0; i < binding.inputs.size(); ++i)
+    if (auto [tensor, written] = binding.origins[i]; tensor)
+      add({names[tensor], {}, true, written, true},
+          std::get<TensorView>(binding.inputs[i]));
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    const Plan::Allocation &made = plan.allocations[i];
+    add({made.name.empty() ? "the tensor" : made.name,
+         {},
+         false,
+         made.isResult,
+         made.fill.has_value()},
+        buffers[i]);
+  }
+  nameResults(plan.result, std::span(tensors).last(buffers.size()));
+  return tensors;
+}
+
+std::vector<interpreter::Extent> extentsOf(std::span<const Named> tensors) {
+  std::vector<TensorView> views;
+  for (const Named &named : tensors)
+    views.push_back(named.tensor);
+  std::vector<interpreter::Extent> extents;
+  for (Bounds bounds : mergedBoundsOf(views)) {
+    interpreter::Extent &extent = extents.emplace_back(interpreter::Extent{
+        reinterpret_cast<const std::byte *>(bounds.begin),
+        reinterpret_cast<const std::byte *>(bounds.end), 8});
+    for (const Named &named : tensors) {
+      if (!bounds.holds(named.tensor))
+        continue;
+      extent.granule = std::min(extent.granule, sizeOf(named.tensor.dtype));
+      extent.isArgument |= named.isArgument;
+      extent.isOutput |= named.isOutput;
+      extent.isFilled |= named.isFilled;
+    }
+  }
+  return extents;
+}
+
+Tensor denseCopyOf(const Tensor &tensor) {
+  Tensor copy = Tensor::empty(
+      tensor.dtype, {tensor.extents().begin(), tensor.extents().end()});
+  if (copy.elements() > 0)
+    interpreter::copy(copy, tensor.to({}));
+  return copy;
+}
+
+Tensor tensorOf(const interpreter::Elements &value) {
+  Tensor tensor = Tensor::empty(value.type().dtype, value.type().shape);
+  int size = sizeOf(tensor.dtype);
+  for (std::int64_t i = 0; i < value.size(); ++i)
+    std::memcpy(static_cast<std::byte *>(tensor.data) + i * size, value.at(i),
+                size);
+  return tensor;
+}
+
+std::string valueText(DType dtype, const std::byte *address) {
+  double value = interpreter::realAt(dtype, address);
+  if (dtype == DType::Bool)
+    return value != 0 ? "True" : "False";
+  if (std::isnan(value))
+    return "nan";
+  return interpreter::isFloat(dtype) ? fmt::to_string(static_cast<float>(value))
+                                     : fmt::format("{:.0f}", value);
+}
+
+static std::vector<std::int64_t> unravel(std::span<const std::int64_t> shape,
+                                         std::int64_t position) {
+  std::vector<std::int64_t> index(shape.size());
+  for (std::size_t axis = shape.size(); axis-- > 0; position /= shape[axis])
+    index[axis] = position % shape[axis];
+  return index;
+}
+
+std::string indexText(std::span<const std::int64_t> shape,
+                      std::int64_t position) {
+  return fmt::format("[{}]", fmt::join(unravel(shape, position), ", "));
+}
+
+std::string Replay::nameAt(const std::byte *address) const {
+  std::string found = "an element";
+  for (const Named &each : named) {
+    const Tensor &tensor = each.tensor;
+    std::int64_t rest =
+        reinterpret_cast<std::intptr_t>(address) - boundsOf(tensor).begin;
+    std::vector<std::int64_t> axes(tensor.rank), index(tensor.rank);
+    std::iota(axes.begin(), axes.end(), 0);
+    std::ranges::sort(axes, {}, [&](std::int64_t axis) {
+      return -std::abs(tensor.strides[axis]);
+    });
+    for (std::int64_t axis : axes) {
+      std::int64_t pitch = tensor.strides[axis] * sizeOf(tensor.dtype),
+                   last = tensor.shape[axis] - 1;
+      if (pitch == 0 || rest < 0 || last < 0)
+        continue;
+      std::int64_t steps = std::min(rest / std::abs(pitch), last);
+      rest -= steps * std::abs(pitch);
+      index[axis] = pitch < 0 ? last - steps : steps;
+    }
+    if (rest != 0)
+      continue;
+    // Of two names for one element, the one that may be written tells more.
+    found = fmt::format("{}[{}]", each.name, fmt::join(index, ", "));
+    if (each.isOutput)
+      break;
+  }
+  return found;
+}
+
+/// Memory that was never written is NaN, or -1.
+static void poison(const Tensor &tensor) {
+  std::memset(tensor.data, 0xFF, tensor.elements() * sizeOf(tensor.dtype));
+}
+
+//===----------------------------------------------------------------------===//
+// Builds
+//===----------------------------------------------------------------------===//
+
+Replay::Replay(SavedCall call, Tracing tracing) : saved(std::move(call)) {
+  if (saved.processors == 0)
+    saved.processors = interpreter::processors();
+  // This says what is wrong with the arguments, if anything is.
+  saved.kernel(
+      saved.named(),
+      {.shapesOnly = true, .processors = saved.processors, .plain = true});
+  signature = {saved.kernel.function().name(), {}, saved.kernel.parameters()};
+  signature.places.resize(signature.parameters.size());
+
+  arguments = saved.named();
+  Binding original;
+  Arguments given = arguments;
+  orRaise(original.bind(signature, given, {}));
+  SavedCall copy = snapshot(saved);
+  for (std::size_t i = 0; i < copy.arguments.size(); ++i)
+    arguments.named[i].second = copy.arguments[i].second;
+  orRaise(binding.bind(signature, arguments, {}));
+  for (std::size_t i = 0; i < binding.origins.size(); ++i)
+    if (binding.origins[i].written)
+      originals.emplace_back(*binding.origins[i].tensor,
+                             *original.origins[i].tensor);
+  texts = sourcesOf(saved.kernel.function(), arguments);
+
+  first = build(std::move(tracing));
+  const Plan &plan = first->code->plan();
+  for (std::size_t i = 0; i < plan.allocations.size(); ++i) {
+    Tensor layout;
+    static_cast<TensorView &>(layout) = first->evaluation->allocation(i);
+    buffers.push_back(
+        allocations.emplace_back(orRaise(allocate(layout, nullptr))));
+  }
+  named = tensorsOf(saved.kernel, binding, plan, buffers);
+  reset();
+}
+
+std::unique_ptr<Specialization> Replay::specialize(const Binding &bound,
+                                                   Tracing *tracing) const {
+  std::vector<frontend::Argument> values;
+  values.reserve(bound.values.size());
+  for (const Value *value : bound.values)
+    values.push_back(convert(*value));
+  auto code =
+      Specialization::create(saved.kernel.function().parsed(),
+                             std::move(values), saved.processors, tracing);
+  if (!code)
+    raise(code.error(), texts);
+  return std::move(*code);
+}
+
+std::unique_ptr<Replay::Build> Replay::build(Tracing tracing) const {
+  auto made = std::make_unique<Build>(Build{std::move(tracing)});
+  made->code = specialize(binding, &made->tracing);
+  const Plan &plan = made->code->plan();
+  made->evaluation.emplace(plan, binding.inputs, saved.processors);
+  auto statements = [](const Build &each) {
+    return std::ranges::count(each.tracing.probes, Probe::Kind::Statement,
+                              &Probe::kind);
+  };
+  if (first && (plan.allocations.size() != buffers.size() ||
+                plan.launches.size() != launches() ||
+                statements(*made) != statements(*first)))
+    throw Error(ErrorKind::Value,
+                "evaluating this would change how the kernel is compiled");
+  return made;
+}
+
+std::vector<Named> Replay::runElsewhere(std::optional<Tracing> tracing,
+                                        CallOptions options) const {
+  SavedCall copy = snapshot(saved, options.device);
+  Arguments given = copy.named();
+  Binding bound;
+  orRaise(bound.bind(signature, given, options.device));
+  std::unique_ptr<Specialization> code =
+      specialize(bound, tracing ? &*tracing : nullptr);
+  Call call(bound, *code,
+            Evaluation(code->plan(), bound.inputs, saved.processors));
+  options.print = [](std::string_view) {};
+  options.allocate = [&](const Tensor &layout) {
+    Tensor tensor = Tensor::empty(
+        layout.dtype, {layout.extents().begin(), layout.extents().end()});
+    poison(tensor);
+    return tensor.to(layout.device);
+  };
+  Gpu *gpu =
+      options.device.isGpu() ? orRaise(Gpu::get(options.device.gpu)) : nullptr;
+  Expected<> outcome =
+      call.layOut()
+          .and_then([&] { return call.run(gpu, !gpu, options); })
+          .and_then(Gpu::synchronizeAll);
+  if (!outcome)
+    raise(outcome.error(), texts);
+
+  std::vector<Named> tensors =
+      tensorsOf(saved.kernel, bound, code->plan(), call.memory());
+  std::erase_if(tensors, [](const Named &each) {
+    return each.isArgument && !each.isOutput;
+  });
+  for (Named &each : tensors) {
+    each.tensor.device = options.device;
+    each.tensor = denseCopyOf(each.tensor);
+  }
+  return tensors;
+}
+
+//===----------------------------------------------------------------------===//
+// Launches
+//===----------------------------------------------------------------------===//
+
+Replay::Launch::Launch(Replay &replay, const Build &build, std::size_t index,
+                       interpreter::Apart apart)
+    : replay(replay), build(build), index(index),
+      program(orRaise(build.code->program(index, {}, {}, apart))),
+      operands(replay.operandsOf(build, index)) {
+  options.print = [](std::string_view) {};
+  replay.prepare(index, Never);
+  if (build.evaluation->points(index) == 0)
+    return;
+  machine = orRaise(Machine::start(*program, operands, options));
+  if (!machine->resume())
+    raise(machine->failure(), replay.texts);
+  interpreter::PackedOperands::ofThisThread().restart();
+  if (const auto *grid =
+          std::get_if<interpreter::op::Grid>(&machine->next().operation)) {
+    points = 1;
+    for (interpreter::Reg extent : grid->extents)
+      points *= extents.emplace_back(std::max(machine->scalar(extent), 0));
+  }
+}
+
+std::vector<std::int64_t> Replay::Launch::indicesOf(std::int64_t point) const {
+  return unravel(extents, point);
+}
+
+bool Replay::Launch::has(std::span<const std::int64_t> indices) const {
+  return points > 0 && std::ranges::equal(indices, extents, std::less());
+}
+
+std::int64_t
+Replay::Launch::pointAt(std::span<const std::int64_t> indices) const {
+  if (!has(indices))
+    throw Error(ErrorKind::Value,
+                fmt::format("launch {} has no point ({}); its grid is {}",
+                            index, fmt::join(indices, ", "),
+                            points
+                                ? fmt::format("{}", fmt::join(extents, " x "))
+                                : "empty"));
+  std::int64_t point = 0;
+  for (std::size_t axis = 0; axis < extents.size(); ++axis)
+    point = point * extents[axis] + indices[axis];
+  return point;
+}
+
+std::vector<Operand> Replay::operandsOf(const Build &build,
+                                        std::size_t launch) const {
+  std::vector<Operand> operands;
+  build.evaluation->operands(launch, buffers, operands);
+  return operands;
+}
+
+void Replay::reset() {
+  for (const auto &[working, original] : originals)
+    if (working.elements() > 0)
+      interpreter::copy(working, original);
+  for (std::size_t i = 0; i < buffers.size(); ++i)
+    if (std::optional<Operand> value = first->evaluation->fill(i))
+      orRaise(fill(buffers[i], *value, nullptr));
+    else
+      poison(allocations[i]);
+  ready = passed = kept = 0;
+}
+
+void Replay::noteFinished(std::size_t launch) {
+  ready = launch + 1;
+  passed = kept = 0;
+}
+
+void Replay::prepare(std::size_t launch, std::int64_t point) {
+  if (launch < ready || passed == Never ||
+      (launch == ready ? point < passed : passed > 0))
+    reset();
+  while (ready < launch) {
+    Launch earlier(*this, *first, ready);
+    passed = Never;
+    if (Expected<> outcome =
+            earlier.points == 0
+                ? Expected<>()
+                : interpreter::run(*earlier.program, earlier.operands,
+                                   earlier.options);
+        !outcome)
+      raise(outcome.error(), texts);
+    noteFinished(ready);
+  }
+}
+
+/// Runs all of `launch`, and returns the points for which `test` holds.
+static std::set<std::int64_t>
+pointsWhere(Replay::Launch &launch,
+            const std::function<bool(Machine &)> &test) {
+  std::set<std::int64_t> points;
+  std::mutex mutex;
+  launch.options.observe = [&](Machine &machine, std::int64_t point) {
+    if (test(machine)) {
+      std::lock_guard lock(mutex);
+      points.insert(point);
+    }
+    return machine.isPaused();
+  };
+  // A point that fails is `test`'s to notice.
+  if (launch.points > 0)
+    (void)interpreter::run(*launch.program, launch.operands, launch.options);
+  return points;
+}
+
+std::optional<std::int64_t> Replay::finish(std::size_t index) {
+  if (ready > index)
+    return std::nullopt;
+  prepare(index, 0);
+  Launch launch(*this, *first, index);
+  std::set<std::int64_t> failing =
+      pointsWhere(launch, [](Machine &machine) { return !machine.resume(); });
+  passed = Never;
+  if (!failing.empty())
+    return *failing.begin();
+  noteFinished(index);
+  return std::nullopt;
+}
+
+static bool touches(Machine &machine, const std::optional<Access> &access,
+                    const std::byte *address, unsigned modes) {
+  bool found = false;
+  if (access && (access->mode & modes))
+    machine.forEachTouched([&](std::int64_t, const Matrix &run) {
+      found |= interpreter::findIn(run, address).has_value();
+    });
+  return found;
+}
+
+std::vector<TensorView> Replay::writtenBy(std::size_t launch) const {
+  const interpreter::Program &program =
+      *orRaise(first->code->program(launch, {}, {}));
+  std::vector<Operand> operands = operandsOf(*first, launch);
+  std::vector<TensorView> views;
+  for (std::size_t i = 0; i < operands.size(); ++i)
+    if (program.parameters[i].isWritten)
+      views.push_back(std::get<TensorView>(operands[i]));
+  return views;
+}
+
+std::pair<std::size_t, std::vector<std::int64_t>>
+Replay::findWriters(const std::byte *address) {
+  for (std::size_t index = launches(); index-- > 0;) {
+    if (std::ranges::none_of(writtenBy(index), [&](const TensorView &view) {
+          return boundsOf(view).holds(address);
+        }))
+      continue;
+    prepare(index, 0);
+    Launch launch(*this, *first, index);
+    std::set<std::int64_t> writers = pointsWhere(launch, [&](Machine &machine) {
+      bool writes = false;
+      while (!machine.isPaused()) {
+        writes |= touches(machine, accessOf(*launch.program, machine.next()),
+                          address, Access::Store | Access::Add);
+        if (!machine.step())
+          break;
+      }
+      return writes;
+    });
+    passed = Never;
+    if (!writers.empty())
+      return {index, {writers.begin(), writers.end()}};
+  }
+  return {};
+}
+
+std::optional<Place> Replay::findAccess(std::size_t index, std::int64_t point,
+                                        const std::byte *address,
+                                        unsigned modes) {
+  Launch launch(*this, *first, index);
+  std::optional<Place> found;
+  for (Cursor cursor(launch, point); cursor.next();)
+    if (cursor.touches(address, modes)) {
+      found = cursor.place();
+      found->where = cursor.machine.next().where;
+    }
+  return found;
+}
+
+//===----------------------------------------------------------------------===//
+// Cursors
+//===----------------------------------------------------------------------===//
+
+Cursor::Cursor(Replay::Launch &launch, std::int64_t point)
+    : launch(launch), point(point), machine(launch.machine->fork()) {
+  launch.replay.prepare(launch.index, point);
+  machine.enter(*launch.machine, point);
+}
+
+Cursor::~Cursor() {
+  std::byte *end = overwritten.data() + overwritten.size();
+  for (auto run = written.rbegin(); run != written.rend(); ++run)
+    interpreter::copy(
+        *run, Matrix::dense(end -= run->bytes(), run->dtype, 1, run->columns));
+}
+
+void Cursor::keep() {
+  written.clear();
+  Replay &replay = launch.replay;
+  replay.passed = point + 1;
+  if (++replay.kept == launch.points)
+    replay.noteFinished(launch.index);
+}
+
+const Probe *Cursor::probeAt(int position) const {
+  const auto *print = std::get_if<interpreter::op::Print>(
+      &launch.program->code[position].operation);
+  return print && print->probe >= 0 ? &launch.build.tracing.probes[print->probe]
+                                    : nullptr;
+}
+
+bool Cursor::run() {
+  if (!std::exchange(pending, false))
+    return !failed;
+  if (access && access->mode != Access::Read)
+    machine.forEachTouched([&](std::int64_t, const Matrix &run) {
+      overwritten.resize(overwritten.size() + run.bytes());
+      interpreter::copy(
+          Matrix::dense(overwritten.data() + overwritten.size() - run.bytes(),
+                        run.dtype, 1, run.columns),
+          written.emplace_back(run));
+    });
+  failed = !machine.step();
+  return !failed;
+}
+
+bool Cursor::next() {
+  if (!run() || machine.isPaused())
+    return false;
+  pending = true;
+  probe = probeAt(machine.tell());
+  access = accessOf(*launch.program, machine.next());
+  if (isAt(Probe::Kind::Statement)) {
+    Visit &visit = visits[probe->statement];
+    visit.step = ++step;
+    visit.probe = probe;
+    visit.starts.clear();
+    for (std::size_t i = 0; i < probe->indices.size(); ++i)
+      visit.starts.push_back(operand(i).integer(0));
+  }
+  return true;
+}
+
+void Cursor::skipQuestion() {
+  while (!isAt(Probe::Kind::Done)) {
+    machine.jumpTo(machine.tell() + 1);
+    probe = probeAt(machine.tell());
+  }
+}
+
+const interpreter::op::Print &Cursor::print() const {
+  return std::get<interpreter::op::Print>(machine.next().operation);
+}
+
+interpreter::Elements Cursor::operand(std::size_t index) {
+  return {machine, print().values[index]};
+}
+
+bool Cursor::touches(const std::byte *address, unsigned modes) {
+  return debug::touches(machine, access, address, modes);
+}
+
+Place Cursor::placeOf(std::span<const SourceLocation> where) const {
+  // Passes move operations, so the latest statement may not be the one.
+  auto rank = [&](const auto &entry) {
+    const Visit &visit = entry.second;
+    const std::vector<frontend::Location> &own = visit.probe->where;
+    bool includes = !where.empty() && own.size() == where.size() &&
+                    own[0].file == where[0].file &&
+                    own[0].line <= where[0].line;
+    for (std::size_t i = 1; includes && i < own.size(); ++i)
+      includes =
+          own[i].line == where[i].line && own[i].column == where[i].column;
+    return std::pair(includes ? own[0].line : 0, visit.step);
+  };
+  Place place{{launch.index, launch.indicesOf(point)}};
+  auto best = std::ranges::max_element(visits, {}, rank);
+  if (best == visits.end()) {
+    place.where.assign(where.begin(), where.end());
+    place.functions.resize(where.size(),
+                           launch.replay.call().kernel.function().name());
+    return place;
+  }
+  const auto &[number, statement, starts] = best->second;
+  place.position.step = number;
+  for (std::size_t i = 0; i < starts.size(); ++i)
+    place.indices.push_back(
+        {statement->indices[i].name, starts[i], statement->indices[i].size});
+  for (const frontend::Location &location : statement->where)
+    place.where.push_back(convert(location));
+  place.functions = statement->functions;
+  place.statement = statement->statement;
+  return place;
+}
+
+} // namespace attile::debug
