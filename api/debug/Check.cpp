@@ -203,8 +203,7 @@ void Diagnosis::findUnwritten() {
       finding.where = finding.place->where;
       finding.message += ", beside what this stores";
     } else {
-      finding.where = {
-          convert(replay.call().kernel.function().parsed().location())};
+      finding.where = {replay.where()};
     }
     add({std::move(finding)});
   }

@@ -87,24 +87,30 @@ static double valueAt(const Tensor &dense, std::int64_t position) {
                                               position * sizeOf(dense.dtype));
 }
 
-static double largestOf(const Tensor &dense) {
+/// The magnitude that errors are measured against. Left out are masks, such as
+/// f32's lowest number, and what is as it was `before` the call.
+static double scaleOf(const Tensor &dense, const Tensor *before = nullptr) {
   double largest = 0;
   for (std::int64_t i = 0, count = dense.elements(); i < count; ++i)
-    if (double value = std::abs(valueAt(dense, i)); std::isfinite(value))
-      largest = std::max(largest, value);
+    if (double value = valueAt(dense, i);
+        std::abs(value) < 0x1p96 && (!before || valueAt(*before, i) != value))
+      largest = std::max(largest, std::abs(value));
   return largest;
 }
 
-/// Only floats are allowed any error.
+/// Floats may be wrong by a `share` of `scale`, or of themselves.
 static Pair compare(std::string name, const Tensor &actual,
-                    const Tensor &expected, double allowed) {
-  Pair pair{std::move(name), actual, expected,
-            interpreter::isFloat(actual.dtype) ? allowed : 0};
+                    const Tensor &expected, double share, double scale) {
+  if (!interpreter::isFloat(actual.dtype))
+    share = 0;
+  Pair pair{std::move(name), actual, expected, share * scale};
   for (std::int64_t i = 0, count = actual.elements(); i < count; ++i) {
     double a = valueAt(actual, i), b = valueAt(expected, i);
     double error = a == b || (std::isnan(a) && std::isnan(b)) ? 0
                    : std::isnan(a - b)                        ? HUGE_VAL
                                                               : std::abs(a - b);
+    if (std::abs(b) > scale && std::isfinite(b) && error <= share * std::abs(b))
+      continue;
     pair.wrong += error > pair.allowed;
     if (error > pair.largest)
       pair.largest = error, pair.worst = i;
@@ -270,10 +276,9 @@ Comparison::findParting(const std::vector<Record> &ours,
       continue;
     for (std::size_t i = 0; i < record.values.size(); ++i) {
       double share = toleranceFor(std::max(record.errors[i], match.errors[i]));
-      Pair pair =
-          compare(subject.replay.base().tracing.probes[record.probe].name,
-                  record.values[i], match.values[i],
-                  share * largestOf(match.values[i]));
+      Pair pair = compare(
+          subject.replay.base().tracing.probes[record.probe].name,
+          record.values[i], match.values[i], share, scaleOf(match.values[i]));
       if (pair.wrong == 0)
         continue;
       if (record.values.size() > 1)
@@ -365,73 +370,86 @@ std::vector<Named> Comparison::runReference(std::span<const Named> actual) {
 
 Finding Comparison::locate(const Pair &pair) {
   const std::byte *address = subject.addressOf(pair.name, pair.worst);
-  auto [launch, points] = subject.replay.findWriters(address);
-  if (points.empty())
-    return {
-        "difference",
-        describeWorst(pair) + ", and nothing writes that one",
-        {convert(subject.replay.call().kernel.function().parsed().location())}};
-
-  if (options.expected.empty()) {
-    auto [theirLaunch, theirPoints] =
-        other ? other->replay.findWriters(
-                    other->addressOf(names[pair.name], pair.worst))
-              : std::pair(launch, points);
-    // A GPU's builds take a second each.
-    std::size_t tries =
-        std::min<std::size_t>(points.size(), isElsewhere ? 2 : 64);
-    for (std::size_t i = 0; i < tries && !theirPoints.empty(); ++i) {
-      std::vector<std::int64_t> point =
-          Replay::Launch(subject.replay, subject.replay.base(), launch)
-              .indicesOf(points[i * (points.size() - 1) /
-                                std::max<std::size_t>(tries - 1, 1)]);
-      std::vector<Record> ours = subject.record(launch, point);
-      if (isElsewhere)
-        replaceWithLogged(ours);
-      if (auto found = findParting(ours, reference->record(theirLaunch, point)))
-        return *found;
-    }
+  auto ours = subject.replay.findWriters(address);
+  auto theirs = other ? other->replay.findWriters(
+                            other->addressOf(names[pair.name], pair.worst))
+                      : ours;
+  bool isWritten = !ours.second.empty();
+  auto &[launch, points] = isWritten ? ours : theirs;
+  Replay &writer = (isWritten ? subject : *reference).replay;
+  // A GPU's builds take a second each.
+  std::size_t tries =
+      std::min<std::size_t>(points.size(), isElsewhere ? 2 : 64);
+  if (!options.expected.empty() || theirs.second.empty() ||
+      launch >= subject.replay.launches())
+    tries = 0;
+  for (std::size_t i = 0; i < tries; ++i) {
+    std::vector<std::int64_t> point =
+        Replay::Launch(writer, writer.base(), launch)
+            .indicesOf(points[i * (points.size() - 1) /
+                              std::max<std::size_t>(tries - 1, 1)]);
+    std::vector<Record> records = subject.record(launch, point);
+    if (isElsewhere)
+      replaceWithLogged(records);
+    if (auto found =
+            findParting(records, reference->record(theirs.first, point)))
+      return *found;
   }
-  std::optional<Place> store = subject.replay.findAccess(
-      launch, points.back(), address, Access::Store | Access::Add);
-  return {"difference",
-          describeWorst(pair) + (options.expected.empty()
-                                     ? ", though the variables before this "
-                                       "store agree"
-                                     : ", and this stores that one"),
-          store->where, store};
+
+  Finding finding{"difference", describeWorst(pair)};
+  if (isWritten)
+    finding.place = writer.findAccess(launch, points.back(), address,
+                                      Access::Store | Access::Add);
+  finding.message += !finding.place ? ", and nothing writes that one"
+                     : tries == 0
+                         ? ", and this stores that one"
+                         : ", though the variables before this store agree";
+  finding.where = finding.place ? finding.place->where
+                                : std::vector{subject.replay.where()};
+  return finding;
 }
 
 Difference Comparison::run() {
   std::vector<Named> actual =
       runSubject({.logs = std::vector<Tracing::Log>()}, !options.fault);
   std::vector<Named> expected = runReference(actual);
-  // A result that is all but zero is only the rounding of the others' terms.
-  double floor = 0;
-  for (std::size_t i = 0; i < actual.size(); ++i)
-    if (actual[i].isOutput && !expected[i].name.empty() &&
-        interpreter::isFloat(actual[i].tensor.dtype))
-      floor = std::max(floor, largestOf(expected[i].tensor));
+  std::vector<double> scales(actual.size(), -1);
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    auto own = std::ranges::find(subject.replay.tensors(), expected[i].name,
+                                 &Named::name);
+    if (own == subject.replay.tensors().end())
+      continue;
+    Tensor before = own->isArgument ? denseCopyOf(own->tensor) : Tensor();
+    scales[i] =
+        scaleOf(expected[i].tensor, own->isArgument ? &before : nullptr);
+  }
 
   std::optional<Pair> first;
   std::size_t firstLaunch = 0;
   for (std::size_t i = 0; i < actual.size(); ++i) {
-    const std::string &name = expected[i].name;
-    if (name.empty() ||
-        !std::ranges::count(subject.replay.tensors(), name, &Named::name))
+    if (scales[i] < 0)
       continue;
+    const auto &[name, tensor, isArgument, isOutput, isFilled] = actual[i];
     double share =
         toleranceFor(std::max(subject.rounding.ofTensor(name),
                               reference->rounding.ofTensor(names[name])));
-    double largest = largestOf(expected[i].tensor);
-    Pair pair = compare(name, actual[i].tensor, expected[i].tensor,
-                        share * (largest < floor * share ? floor : largest));
-    if (actual[i].isOutput)
+    // A result that is all but zero, beside another of its kind, is the
+    // rounding of terms that cancel.
+    double scale = scales[i];
+    for (std::size_t k = 0; k < actual.size() && !isArgument; ++k)
+      if (actual[k].isOutput && actual[k].tensor.dtype == tensor.dtype &&
+          actual[k].tensor.rank == tensor.rank &&
+          scales[i] < 0x1p-18 * scales[k])
+        scale = std::max(scale, scales[k]);
+    Pair pair = compare(name, tensor, expected[i].tensor, share, scale);
+    if (isOutput)
       result.outputs.push_back(pair);
     if (pair.wrong == 0)
       continue;
-    std::size_t launch =
-        subject.replay.findWriters(subject.addressOf(name, pair.worst)).first;
+    auto [launch, points] =
+        subject.replay.findWriters(subject.addressOf(name, pair.worst));
+    if (points.empty())
+      launch = subject.replay.launches();
     if (!first || launch < firstLaunch)
       first = pair, firstLaunch = launch;
   }

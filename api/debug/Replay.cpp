@@ -328,8 +328,10 @@ std::vector<Operand> Replay::operandsOf(const Build &build,
 
 void Replay::reset() {
   for (const auto &[working, original] : originals)
-    if (working.elements() > 0)
-      interpreter::copy(working, original);
+    if (Bounds to = boundsOf(working); to.begin != to.end)
+      std::memcpy(reinterpret_cast<void *>(to.begin),
+                  reinterpret_cast<void *>(boundsOf(original).begin),
+                  to.end - to.begin);
   for (std::size_t i = 0; i < buffers.size(); ++i)
     if (std::optional<Operand> value = first->evaluation->fill(i))
       orRaise(fill(buffers[i], *value, nullptr));

@@ -86,6 +86,9 @@ public:
   Replay &operator=(const Replay &) = delete;
 
   const SavedCall &call() const { return saved; }
+  SourceLocation where() const {
+    return convert(saved.kernel.function().parsed().location());
+  }
   const Build &base() const { return *first; }
   std::size_t launches() const { return first->code->plan().launches.size(); }
   std::unique_ptr<Build> build(Tracing tracing) const;
