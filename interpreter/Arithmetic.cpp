@@ -93,7 +93,7 @@ void Machine::dot(Reg result, Reg left, Reg right, Reg acc) {
        second = corner(right, depth, columns);
   Tile out = acc == NoReg ? allocate(DType::F32, rows, columns)
                           : takeForWriting(acc, rows, columns);
-  multiply(*pool, out, first, second, acc != NoReg, trails[position]);
+  multiply(*pool, out, first, second, acc != NoReg, trails[position], errands);
   tiles[result] = std::move(out);
 }
 

@@ -179,6 +179,12 @@ bool Machine::execute(const op::Chain &chain) {
   }
   for (Reg input : chain.inputs)
     chainInputs.push_back(stored(input));
+  Trail &trail = trails[position];
+  auto *last = trail.begin();
+  for (const Tile &input : chainInputs)
+    if (!input.buffer && input.rows > 1 && input.columns > 1 &&
+        last != trail.end())
+      expectNext(input, *last++, errands);
   int rows = extentOf(chain, chainInputs, false);
   int columns = extentOf(chain, chainInputs, true);
   for (size_t i = 0; i < chainInputs.size(); ++i)

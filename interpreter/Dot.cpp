@@ -81,11 +81,11 @@ public:
                                          divideUp(b.columns, unit.panelLanes))),
         panelBytes(WordBytes * depth * panelWidth) {}
 
-  void run(Trail &trail) {
+  void run(Trail &trail, simd::Errands &errands) {
+    product.errands = &errands;
     Pool::Buffer packedLeft = prepareLeft();
     if (std::optional<Tile> next = guessNext(a, trail[Left]))
-      product.upcoming[Left] =
-          startOf(*next, Left, a.columns, WordBytes * depth * a.rows);
+      errands.add(startOf(*next, Left, a.columns, WordBytes * depth * a.rows));
     std::optional<Tile> next = guessNext(b, trail[Right]);
     if (!streams)
       runByPanels(next);
@@ -138,13 +138,15 @@ private:
                  ? simd::pairRows(to, steps.asRows(), steps.rows, steps.columns)
                  : convertRows(to, steps);
     if (hasRowsOfWords(operand))
-      return simd::transposeWords(to, operand.asRows(), operand.rows, depth);
+      return simd::transpose(to, operand.asRows(), operand.rows, depth,
+                             WordBytes);
     Pool::Buffer words = pool.take(WordBytes * depth * Band);
     for (int top = 0; top < operand.rows; top += Band) {
       int rows = std::min(Band, operand.rows - top);
       packRows(words.data(), operand.part(top, 0, rows, operand.columns));
-      simd::transposeWords({to.data + WordBytes * top, to.pitch},
-                           {words.data(), WordBytes * depth}, rows, depth);
+      simd::transpose({to.data + WordBytes * top, to.pitch},
+                      {words.data(), WordBytes * depth}, rows, depth,
+                      WordBytes);
     }
   }
 
@@ -236,7 +238,7 @@ private:
         packColumns(clearPanel(panel, part), part.transposed());
       // Only one panel ahead: rows that are a power of two apart share few sets
       // of the cache, and would push each other out.
-      simd::Upcoming &ahead = product.upcoming[Right] = {};
+      simd::Upcoming &ahead = product.nextPanel = {};
       if (int after = column + panelWidth; after < b.columns && !b.buffer)
         ahead = isPacked ? upcoming(panel + panelBytes, panelBytes)
                          : upcoming(panelAt(after));
@@ -306,9 +308,16 @@ private:
 
 } // namespace
 
+void expectNext(const Matrix &memory, const std::byte *&last,
+                simd::Errands &errands) {
+  if (memory.rows > 1 && memory.columns > 1)
+    if (std::optional<Tile> next = guessNext({memory}, last))
+      errands.add(upcoming(*next));
+}
+
 void multiply(Pool &pool, const Matrix &out, const Tile &a, const Tile &b,
-              bool add, Trail &trail) {
-  Multiplier(pool, out, a, b, add).run(trail);
+              bool add, Trail &trail, simd::Errands &errands) {
+  Multiplier(pool, out, a, b, add).run(trail, errands);
 }
 
 } // namespace attile::interpreter

@@ -182,6 +182,7 @@ private:
   std::vector<uint64_t> operandStamps;
   /// One for each instruction.
   std::vector<Trail> trails;
+  simd::Errands errands;
   Failure lastFailure;
 
   // Scratch, kept so that running allocates nothing.

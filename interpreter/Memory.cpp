@@ -193,6 +193,7 @@ bool Machine::execute(const op::Load &load) {
     defineAs(load.result, region->memory);
   } else if (type.shape.size() <= 2) {
     Matrix valid = *fold(region->memory);
+    expectNext(valid, trails[position][0], errands);
     Matrix result = define(load.result, std::min(valid.rows + 1, type.rows),
                            std::min(valid.columns + 1, type.columns));
     int zeroFrom = valid.columns < result.columns ? 0 : valid.rows;
@@ -218,6 +219,7 @@ bool Machine::execute(const op::Store &store) {
     return true;
   }
   Matrix valid = *fold(region->memory);
+  expectNext(valid, trails[position][0], errands);
   interpreter::store(valid, corner(store.value, valid.rows, valid.columns),
                      store.add);
   return true;

@@ -65,9 +65,9 @@ void copy(const Matrix &to, const Matrix &from) {
     if (from.columnStride == 0)
       return simd::fillRows(to.asRows(), from.asRows(), to.rows, to.columns,
                             size);
-    if (from.rowStride == 1 && size == 4)
-      return simd::transposeWords(to.asRows(), from.transposed().asRows(),
-                                  to.columns, to.rows);
+    if (from.rowStride == 1 && size <= 4)
+      return simd::transpose(to.asRows(), from.transposed().asRows(),
+                             to.columns, to.rows, size);
   }
   withUnsigned(to.dtype, [&]<typename T>(T) { copyEach<T>(to, from); });
 }

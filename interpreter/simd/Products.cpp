@@ -192,14 +192,14 @@ void multiply(Product &product) {
   const auto &blocks = Blocks[product.pairs ? 1 : 0];
   int vectors = (product.columns + Lanes - 1) / Lanes;
   int blockCount = (product.rows + BlockRows - 1) / BlockRows;
-  std::array shares{
-      product.upcoming[0].rows / (blockCount * product.panelsLeft) + 1,
-      product.upcoming[1].rows / blockCount + 1};
+  int errandShare =
+      product.errands->rows() / (blockCount * product.panelsLeft) + 1;
+  int panelShare = product.nextPanel.rows / blockCount + 1;
   const Depths *nonzero =
       product.nonzero && isFinite(product) ? product.nonzero : nullptr;
   for (int top = 0, height = 0; top < product.rows; top += height) {
-    for (size_t i = 0; i < shares.size(); ++i)
-      product.upcoming[i].prefetch(shares[i]);
+    product.errands->prefetch(errandShare);
+    product.nextPanel.prefetch(panelShare);
     height = nextHeight(product.rows - top);
     blocks[(vectors - 1) * BlockRows + height - 1](
         product, top, nonzero ? *nonzero++ : Depths{0, product.depth});

@@ -145,6 +145,41 @@ void transposeWords(Rows to, Rows from, int rows, int columns) {
     }
 }
 
+/// Transposes words, and then deals each word's elements to their rows.
+template <typename T>
+void transposeNarrow(Rows to, Rows from, int rows, int columns) {
+  constexpr int PerWord = 4 / sizeof(T), Side = 64;
+  std::array<std::array<uint32_t, Side>, Side> words;
+  int whole = columns / PerWord;
+  for (ptrdiff_t top = 0; top < rows; top += Side)
+    for (ptrdiff_t left = 0; left < whole; left += Side) {
+      int height = HWY_MIN(Side, rows - top),
+          width = HWY_MIN(Side, whole - left);
+      transposeWords(
+          {reinterpret_cast<std::byte *>(words.data()), sizeof words[0]},
+          {from[top] + 4 * left, from.pitch}, height, width);
+      for (int column = 0; column < width * PerWord; ++column) {
+        T *out = reinterpret_cast<T *>(to[left * PerWord + column]) + top;
+        const uint32_t *in = words[column / PerWord].data();
+        int shift = column % PerWord * 8 * sizeof(T);
+#pragma omp simd
+        for (int row = 0; row < height; ++row)
+          out[row] = in[row] >> shift;
+      }
+    }
+  for (int column = whole * PerWord; column < columns; ++column)
+    for (int row = 0; row < rows; ++row)
+      reinterpret_cast<T *>(to[column])[row] =
+          reinterpret_cast<const T *>(from[row])[column];
+}
+
+void transpose(Rows to, Rows from, int rows, int columns, int size) {
+  auto *each = size == 1   ? transposeNarrow<uint8_t>
+               : size == 2 ? transposeNarrow<uint16_t>
+                           : transposeWords;
+  each(to, from, rows, columns);
+}
+
 void pickWords(Rows to, Rows from, std::span<const int> rows,
                std::span<const int> columns) {
   // Few enough rows to stay in the L1 cache, whatever their pitch.
@@ -198,7 +233,7 @@ namespace attile::interpreter::simd {
 
 HWY_EXPORT(copyRows);
 HWY_EXPORT(fillRows);
-HWY_EXPORT(transposeWords);
+HWY_EXPORT(transpose);
 HWY_EXPORT(pickWords);
 HWY_EXPORT(pairRows);
 
@@ -210,8 +245,8 @@ void fillRows(Rows to, Rows from, int rows, int columns, int size) {
   HWY_DYNAMIC_DISPATCH(fillRows)(to, from, rows, columns, size);
 }
 
-void transposeWords(Rows to, Rows from, int rows, int columns) {
-  HWY_DYNAMIC_DISPATCH(transposeWords)(to, from, rows, columns);
+void transpose(Rows to, Rows from, int rows, int columns, int size) {
+  HWY_DYNAMIC_DISPATCH(transpose)(to, from, rows, columns, size);
 }
 
 void pickWords(Rows to, Rows from, std::span<const int> rows,

@@ -7,6 +7,7 @@
 
 #include "runtime/Tensor.h"
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -103,8 +104,8 @@ void copyRows(Rows to, Rows from, int rows, size_t bytes);
 /// row of `from`.
 void fillRows(Rows to, Rows from, int rows, int columns, int size);
 
-/// Transposes `rows` by `columns` 32-bit words.
-void transposeWords(Rows to, Rows from, int rows, int columns);
+/// Transposes `rows` by `columns` elements of `size` bytes: 1, 2 or 4.
+void transpose(Rows to, Rows from, int rows, int columns, int size);
 
 /// Sets each word of `to` to the one of `from`, which is padded, at the row and
 /// the column that are listed for it. It is quick if neighbours pick nearby.
@@ -144,6 +145,36 @@ struct Upcoming {
   }
 };
 
+/// What the next product is to fetch while its multipliers are busy.
+class Errands {
+public:
+  /// With too many, the oldest is forgotten.
+  void add(const Upcoming &errand) {
+    queue[end++ % queue.size()] = errand;
+    begin += end - begin > queue.size() ? 1 : 0;
+  }
+
+  int rows() const {
+    int total = 0;
+    for (size_t i = begin; i < end; ++i)
+      total += queue[i % queue.size()].rows;
+    return total;
+  }
+
+  /// Asks for up to `count` runs of the oldest.
+  void prefetch(int count) {
+    if (begin == end)
+      return;
+    Upcoming &oldest = queue[begin % queue.size()];
+    oldest.prefetch(count);
+    begin += oldest.rows == 0 ? 1 : 0;
+  }
+
+private:
+  std::array<Upcoming, 8> queue;
+  size_t begin = 0, end = 0;
+};
+
 /// The words from `first` up to `stop`.
 struct Depths {
   int first;
@@ -170,9 +201,10 @@ struct Product {
   float *out;
   bool add;
   ptrdiff_t stride;
-  /// Fetched a little at a time while the multipliers are busy: the first over
-  /// this panel and the rest of `panelsLeft`, the second over this one.
-  std::array<Upcoming, 2> upcoming;
+  /// Fetched a little at a time: the next panel during this one, and the
+  /// errands during this one and the rest of `panelsLeft`.
+  Upcoming nextPanel;
+  Errands *errands;
   int panelsLeft;
 };
 

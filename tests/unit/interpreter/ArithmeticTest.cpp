@@ -180,6 +180,28 @@ tile.launch @f(%out: !tile.view<3 x f32>) {
   EXPECT_THAT(out.values(), ElementsAre(8, 18, 12, 26, 15, 22, 33, 48));
 }
 
+TEST(Shuffles, TransposeElementsOfEachSize) {
+  for (int size : {1, 2, 4})
+    for (auto [rows, columns] :
+         {std::pair{3, 2}, {16, 16}, {67, 35}, {9, 263}}) {
+      std::vector<std::byte> from(size_t{1} * rows * columns * size),
+          wanted = from;
+      std::ranges::generate(from, [random = std::mt19937(1)]() mutable {
+        return std::byte(random());
+      });
+      for (int i = 0; i < std::ssize(from); ++i)
+        wanted[(i / size % columns * rows + i / size / columns) * size +
+               i % size] = from[i];
+      onEveryTarget([&] {
+        std::vector<std::byte> to(from.size());
+        interpreter::simd::transpose({to.data(), rows * size},
+                                     {from.data(), columns * size}, rows,
+                                     columns, size);
+        ASSERT_EQ(to, wanted);
+      });
+    }
+}
+
 TEST(Shuffles, PickWordsFromNearOrFar) {
   constexpr int Width = 50;
   std::vector<int> from(size_t{3} * Width + interpreter::simd::Padding),
