@@ -20,13 +20,13 @@ static void runSteps(const op::Chain &chain, const simd::Strip *strips,
 }
 
 void Machine::runOnScalars(const op::Chain &chain) {
-  Pool::Buffer scratch = pool->take(chain.temporaries * sizeof(int64_t));
+  temporaries.resize(std::max<size_t>(temporaries.size(), chain.temporaries));
   std::byte **slot = slots.data();
   for (const Regs *regs : {&chain.inputs, &chain.outputs})
     for (Reg reg : *regs)
       *slot++ = reinterpret_cast<std::byte *>(&scalars[reg]);
   for (int i = 0; i < chain.temporaries; ++i)
-    *slot++ = scratch.data() + i * sizeof(int64_t);
+    *slot++ = reinterpret_cast<std::byte *>(&temporaries[i]);
   runSteps(chain, strips, slots.data(), 1);
 }
 

@@ -189,6 +189,7 @@ private:
   std::vector<std::pair<uint64_t, Tile>> moving;
   std::vector<Tile> chainInputs;
   std::vector<std::byte *> slots;
+  std::vector<uint64_t> temporaries;
 };
 
 /// The drivers. Each takes a machine that is paused at its instruction.

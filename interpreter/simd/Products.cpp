@@ -191,6 +191,9 @@ void multiply(Product &product) {
                                      blocksOf<MayHavePairs>(Shapes)};
   const auto &blocks = Blocks[product.pairs ? 1 : 0];
   int vectors = (product.columns + Lanes - 1) / Lanes;
+  const Block *ofHeight = &blocks[(vectors - 1) * BlockRows];
+  if (product.rows <= BlockRows)
+    return ofHeight[product.rows - 1](product, 0, {0, product.depth});
   int blockCount = (product.rows + BlockRows - 1) / BlockRows;
   int errandShare =
       product.errands->rows() / (blockCount * product.panelsLeft) + 1;
@@ -201,8 +204,8 @@ void multiply(Product &product) {
     product.errands->prefetch(errandShare);
     product.nextPanel.prefetch(panelShare);
     height = nextHeight(product.rows - top);
-    blocks[(vectors - 1) * BlockRows + height - 1](
-        product, top, nonzero ? *nonzero++ : Depths{0, product.depth});
+    ofHeight[height - 1](product, top,
+                         nonzero ? *nonzero++ : Depths{0, product.depth});
   }
 }
 
