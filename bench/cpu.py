@@ -33,8 +33,7 @@ def race(contest: Contest, seconds: float) -> dict[str, float]:
     times, results = {}, {}
     for name, call in contest.calls.items():
         first, results[name] = timed(call)
-        # Pallas's first call compiles for longer than it runs.
-        times[name] = [] if name == "Pallas" else [first]
+        times[name] = [first]
     expected = contest.reference() if contest.reference else results["PyTorch"]
     for name in results.keys() - {"PyTorch"}:
         for actual, wanted in zip(results[name], expected, strict=True):
@@ -81,7 +80,9 @@ def compare_rates(pattern: str, seconds: float) -> Rates:
 def compare_first_calls() -> None:
     """The median over the three types, none of which has been compiled for."""
     for backward, dim in (False, 64), (True, 128):
-        variants = [Attention(2, 256, 2, dim, peers=True).contest(dtype, backward).calls for dtype in DTYPES.values()]
+        variants = [
+            Attention(2, 256, 2, dim, peers=True).contest(dtype, backward, cold=True).calls for dtype in DTYPES.values()
+        ]
         taken = {name: statistics.median(timed(calls[name])[0] for calls in variants) for name in (*OURS, "Pallas")}
         listed = ", ".join(f"{name} {seconds * 1e3:.1f} ms" for name, seconds in taken.items())
         ratio = taken["Pallas"] / max(taken[name] for name in OURS)

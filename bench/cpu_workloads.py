@@ -60,13 +60,15 @@ def with_triton(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor]:
     return (out,)
 
 
-def with_pallas(tensors: list[Tensor], backward: bool) -> Call:
-    """Pallas's own causal kernel, on [batch, sequence, heads, dim]. Its first call compiles."""
+def with_pallas(tensors: list[Tensor], backward: bool, cold: bool) -> Call:
+    """Pallas's own causal kernel, on [batch, sequence, heads, dim]. If `cold`, its first call compiles."""
     *inputs, dout = map(jax.dlpack.from_dlpack, tensors)
     attend = functools.partial(
         pallas.mha, segment_ids=None, sm_scale=dout.shape[3] ** -0.5, causal=True, interpret=True
     )
     run = jax.jit(lambda dout, *inputs: jax.vjp(attend, *inputs)[1](dout) if backward else (attend(*inputs),))
+    if not cold:
+        run = run.lower(dout, *inputs).compile()
     return lambda: tuple(torch.from_dlpack(x).transpose(1, 2) for x in jax.block_until_ready(run(dout, *inputs)))
 
 
@@ -82,7 +84,7 @@ class Attention:
     # Whether Pallas and Triton take part.
     peers: bool = False
 
-    def contest(self, dtype: torch.dtype, backward: bool) -> Contest:
+    def contest(self, dtype: torch.dtype, backward: bool, cold: bool = False) -> Contest:
         """PyTorch and `attile.attention` get the very same tensors. The rest get copies in their own layout."""
         batch, keys, heads, dim, kind = self.batch, self.length, self.heads, self.dim, self.kind
         queries, causal = 1 if kind == "decode" else keys, kind in ("causal", "packed")
@@ -135,7 +137,7 @@ class Attention:
         if kind in ("causal", "dense", "decode"):
             calls[".tile file"] = kernel
         if self.peers:
-            calls["Pallas"] = with_pallas(copies, backward)
+            calls["Pallas"] = with_pallas(copies, backward, cold)
         if self.peers and dtype == torch.float32 and not backward and keys <= 1024:
             calls["Triton"] = functools.partial(with_triton, q, k, v)
         pairs = sum(n * (n + 1) / 2 for n in lengths) if causal else queries * keys

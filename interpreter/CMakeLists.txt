@@ -7,6 +7,10 @@ attile_layer(attile-simd
 # Contraction is off so that each operation rounds; fused multiply-adds are spelt out.
 target_compile_options(attile-simd PRIVATE
   -O3 -fopenmp-simd -ffp-contract=off -fno-math-errno -fno-trapping-math -fno-strict-aliasing)
+# Highway's NEON types have this extension in their signature, so std::array must have it too.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  target_compile_options(attile-simd PRIVATE -march=armv8-a+crypto)
+endif()
 # Arrays of vectors need a size that is known, which rules out SVE.
 target_compile_definitions(attile-simd PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
