@@ -27,7 +27,7 @@ def _widened(value: Any) -> Any:
     if not is_tensor(value):
         return value
     if hasattr(value, "detach"):
-        value = (value.float() if value.is_floating_point() else value).detach().cpu()
+        value = (value.float() if value.is_floating_point() else value).detach().cpu().numpy()
     array = np.array(value)
     return array.astype(np.float32) if "float" in array.dtype.name else array
 

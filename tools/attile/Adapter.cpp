@@ -367,7 +367,7 @@ bool Adapter::serve(const Json &request) {
     response["body"] =
         handle(command, arguments.is_object() ? arguments : Json::object());
   } catch (const std::exception &error) {
-    response.update({{"success", false}, {"message", error.what()}});
+    response.update({{"success", false}, {"message", error.what()}, {"body", Json::object()}});
   }
   send(std::move(response));
   try {

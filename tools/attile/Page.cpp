@@ -19,11 +19,12 @@ constexpr std::string_view Head = R"(<!doctype html>
 <title>attile diff</title>
 <style>
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em; color: #222 }
-pre { background: #f5f5f2; padding: 1em; overflow-x: auto; font-size: 13px }
+pre { background: #f5f5f2; padding: 1em; white-space: pre-wrap; font-size: 13px }
 h2 { font-size: 1.15em; margin: 1.6em 0 .3em }
 figure { display: inline-block; vertical-align: top; margin: .4em 1.4em .4em 0 }
 figcaption { font-size: 13px; color: #555; max-width: 330px }
 canvas { image-rendering: pixelated; outline: 1px solid #bbb; width: 330px; cursor: crosshair }
+span { white-space: nowrap }
 i { display: inline-block; width: .9em; height: .9em; vertical-align: -.1em; outline: 1px solid #bbb }
 </style>
 <script>
@@ -57,7 +58,7 @@ static std::string hexOf(Picture::Colour colour) {
 }
 
 static std::string key(std::string_view colour, std::string_view meaning) {
-  return fmt::format(" <i style=\"background:#{}\"></i>&nbsp;{}", colour,
+  return fmt::format(" <span><i style=\"background:#{}\"></i> {}</span>", colour,
                      meaning);
 }
 
@@ -155,7 +156,7 @@ static std::string tileMap(const TileMap &map) {
     if (counts[state] > 0)
       caption +=
           key(States[state].first,
-              fmt::format("{}&nbsp;{}", counts[state], States[state].second));
+              fmt::format("{} {}", counts[state], States[state].second));
   return figure(columns, down, across, cells, caption);
 }
 
