@@ -132,7 +132,7 @@ def plot(table: Rates, path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="run only the rows that match, such as 'forward bf16'")
-    parser.add_argument("--seconds", type=float, default=0.3, help="how long each contestant runs for in each row")
+    parser.add_argument("--seconds", type=float, default=0.2, help="how long each contestant runs for in each row")
     parser.add_argument("--plot", type=Path, default=ROOT / "build/cpu.svg", help="where to draw the plot")
     arguments = parser.parse_args()
     torch.manual_seed(0)
