@@ -9,13 +9,13 @@ from collections.abc import Callable
 from pathlib import Path
 from unittest import mock
 
-import attile
 import matplotlib.pyplot as plt
 import torch
 from cpu_workloads import DTYPES, ROOT, Attention, Contest, contests, jax, triton
 
 OURS = "attile.attention", ".tile file"
 CONTESTANTS = *OURS, "PyTorch", "Pallas", "Triton"
+PASSES = "forward", "both passes"
 # Two implementations round differently. This is the most that they may differ, as a share of the norm.
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
 
@@ -86,9 +86,7 @@ def compare_first_calls() -> None:
         taken = {name: statistics.median(timed(calls[name])[0] for calls in variants) for name in (*OURS, "Pallas")}
         listed = ", ".join(f"{name} {seconds * 1e3:.1f} ms" for name, seconds in taken.items())
         ratio = taken["Pallas"] / max(taken[name] for name in OURS)
-        print(
-            f"First call of 2x256x2x{dim}, {'both passes' if backward else 'forward'}: {listed}; {ratio:.0f} times sooner"
-        )
+        print(f"First call of 2x256x2x{dim}, {PASSES[backward]}: {listed}; {ratio:.0f} times sooner")
 
 
 def compare_modes(seconds: float) -> None:
@@ -105,7 +103,7 @@ def compare_modes(seconds: float) -> None:
         calls = {"all": call, "alone": alone, "checked": mock.patch.dict(os.environ, ATTILE_CHECK="1")(call)}
         taken = race(Contest(calls, 0, reference=call), 2 * seconds)
         print(
-            f"causal 2x1024x8x64 bf16, {'both passes' if backward else 'forward'}: "
+            f"causal 2x1024x8x64 bf16, {PASSES[backward]}: "
             f"{threads} threads are {taken['alone'] / taken['all']:.2f} times as fast as one; "
             f"all checks take {taken['checked'] / taken['all']:.2f} times as long"
         )
