@@ -26,6 +26,7 @@ struct Function;
 struct Module;
 } // namespace frontend
 
+struct KernelImage;
 struct Plan;
 struct Value;
 using Tuple = std::vector<Value>;
@@ -145,8 +146,9 @@ struct CallOptions {
   bool plain = false;
 };
 
-/// The forms that a launch takes on its way to a GPU.
-enum class Stage : std::uint8_t { Tile, Sched, Ptx };
+/// The forms that a launch takes on its way to a GPU. A library has code for
+/// tensors that are less aligned than the arguments too.
+enum class Stage : std::uint8_t { Tile, Sched, Ptx, Library };
 
 struct CompiledLaunch {
   std::string name;
@@ -154,12 +156,19 @@ struct CompiledLaunch {
   std::string tile, sched, llvm, ptx;
   /// Each slower route that the lowering took and why, with its source line.
   std::vector<std::string> remarks;
+  /// What the runtime launches, and the operands that must then be aligned.
+  std::shared_ptr<const KernelImage> image;
+  std::vector<std::uint32_t> aligned;
+  /// For a library: the launch for ever fewer aligned operands, down to none.
+  std::vector<CompiledLaunch> fallbacks;
 };
 
 struct Compiled {
   /// The host part and the launches, as the front end made them.
   std::string tile;
   std::vector<CompiledLaunch> launches;
+  /// The host part as the runtime runs it. It lives as long as the kernel.
+  const Plan *plan = nullptr;
 };
 
 struct Parameter {

@@ -1,5 +1,5 @@
 attile_layer(attile-compiler MLIR
-  SOURCES Elements.cpp Specialization.cpp
+  SOURCES Specialization.cpp
   USES attile-frontend attile-interpreter attile-lowering attile-nvptx attile-plan attile-runtime)
 
 file(GLOB library CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/*.tile)
@@ -30,6 +30,7 @@ set_target_properties(attile PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}
 # After `cmake --install`, a project says `find_package(attile)` and links `attile::attile`.
 set_target_properties(attile PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS attile EXPORT attile LIBRARY DESTINATION lib COMPONENT product INCLUDES DESTINATION include/attile)
-install(FILES Attention.h Attile.h Debugging.h Error.h Tensor.h DESTINATION include/attile/api)
-install(FILES ../runtime/Failure.h ../runtime/Tensor.h DESTINATION include/attile/runtime)
-install(EXPORT attile NAMESPACE attile:: FILE attile-config.cmake DESTINATION lib/cmake/attile)
+install(FILES Attention.h Attile.h Debugging.h Error.h Tensor.h DESTINATION include/attile/api COMPONENT product)
+install(FILES ../runtime/Failure.h ../runtime/Tensor.h DESTINATION include/attile/runtime COMPONENT product)
+install(EXPORT attile NAMESPACE attile:: FILE attile-targets.cmake DESTINATION lib/cmake/attile COMPONENT product)
+install(FILES ../cmake/attile-config.cmake DESTINATION lib/cmake/attile COMPONENT product)

@@ -10,31 +10,14 @@
 
 namespace attile {
 
-static std::string describe(const Tensor &tensor) {
-  return fmt::format("{}[{}] on {}", nameOf(tensor.dtype),
-                     fmt::join(tensor.extents(), ", "),
-                     tensor.device.isGpu() ? "a GPU" : "the CPU");
-}
-
 Expected<> Call::layOut() {
-  if (std::optional<Failure> failure = evaluation.failure())
-    return tl::unexpected(std::move(*failure));
-  std::size_t count = plan.allocations.size();
-  tensors.resize(count);
-  buffers.resize(count);
-  offsets.resize(count);
-  for (std::size_t i = 0; i < count; ++i) {
-    buffers[i] = evaluation.allocation(i);
+  ATTILE_TRY(workspace.layOut(plan, evaluation, buffers));
+  tensors.resize(buffers.size());
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
     static_cast<TensorView &>(tensors[i]) = buffers[i];
     tensors[i].device = binding.device;
-    ATTILE_ASSIGN(std::int64_t bytes, bytesOf(buffers[i]));
-    if (plan.allocations[i].isResult)
-      continue;
-    offsets[i] = counterOffset;
-    counterOffset +=
-        (bytes + MemoryAlignment - 1) / MemoryAlignment * MemoryAlignment;
   }
-  workspaceBytes = counterOffset + (binding.device.isGpu() ? 4 : 0);
+  workspaceBytes = workspace.bytes(binding.device.isGpu());
   return {};
 }
 
@@ -63,14 +46,12 @@ Expected<> Call::adopt(const Plan::Value &value,
   if (given.empty())
     return wrong("is missing");
   const Tensor &own = given.front();
-  if (own.dtype != tensor.dtype || own.device != tensor.device ||
-      !std::ranges::equal(own.extents(), tensor.extents()))
-    return wrong(
-        fmt::format("must be {}, not {}", describe(tensor), describe(own)));
+  if (own.device != tensor.device)
+    return wrong("is not on the arguments' device");
+  if (auto objection = objectionTo(own, tensor, allocation))
+    return wrong(*objection);
   if (own.readOnly)
     return wrong("is read-only");
-  if (allocation.fill && !isRowMajor(own))
-    return wrong("must be row-major, because the kernel fills it");
   tensor = own;
   given = given.subspan(1);
   return {};
@@ -97,28 +78,20 @@ Expected<> Call::allocateResults(const CallOptions &options) {
 }
 
 Expected<> Call::allocateWorkspace(const CallOptions &options) {
-  workspace.data = options.workspace;
-  if (!workspace.data) {
-    ATTILE_ASSIGN(workspace, allocate(Tensor(nullptr, DType::I8,
-                                             {workspaceBytes}, binding.device),
-                                      options));
-  } else if (reinterpret_cast<std::uintptr_t>(workspace.data) %
-             MemoryAlignment) {
-    return fail(ErrorKind::Value,
-                fmt::format("the workspace must be aligned to {} bytes",
-                            MemoryAlignment));
+  ATTILE_TRY(requireAligned(options.workspace));
+  if (!options.workspace) {
+    ATTILE_ASSIGN(
+        ownWorkspace,
+        allocate(Tensor(nullptr, DType::I8, {workspaceBytes}, binding.device),
+                 options));
   }
-  for (std::size_t i = 0; i < buffers.size(); ++i)
-    if (!plan.allocations[i].isResult)
-      buffers[i].data = static_cast<std::byte *>(workspace.data) + offsets[i];
+  workspace.place(options.workspace ? options.workspace : ownWorkspace.data,
+                  buffers);
   return {};
 }
 
 Expected<> Call::fillBuffers(Gpu::Queue *queue) const {
-  for (std::size_t i = 0; i < buffers.size(); ++i)
-    if (std::optional<Operand> value = evaluation.fill(i))
-      ATTILE_TRY(fill(buffers[i], *value, queue));
-  return {};
+  return attile::fillBuffers(evaluation, buffers, queue);
 }
 
 /// The launches that have work. A grid that only the device can count has -1
@@ -166,8 +139,6 @@ Expected<> Call::runOnCopies(Gpu &gpu, Gpu::Queue &queue,
 
 Expected<> Call::launch(Gpu &gpu, Gpu::Queue &queue,
                         const CallOptions &options) {
-  // Enough to fill the GPU with blocks of any size.
-  constexpr int BlocksPerMultiprocessor = 8;
   std::vector<Launch> all = launches();
   bool drawsWork = false;
   for (Launch &launch : all) {
@@ -176,7 +147,7 @@ Expected<> Call::launch(Gpu &gpu, Gpu::Queue &queue,
                               alignmentOf(launch.operands), gpu));
     drawsWork |= launch.kernel->image.drawsWork;
     if (launch.points < 0)
-      launch.points = BlocksPerMultiprocessor * gpu.multiprocessors();
+      launch.points = gpu.ampleBlocks();
   }
   // Launches on one stream run in turn, so they share one counter.
   void *counter = nullptr;
@@ -185,9 +156,9 @@ Expected<> Call::launch(Gpu &gpu, Gpu::Queue &queue,
     ATTILE_ASSIGN(ownCounter, queue.allocate(4));
     counter = ownCounter.get();
   } else if (drawsWork) {
-    if (!workspace.data)
+    if (!workspace.counter())
       ATTILE_TRY(allocateWorkspace(options));
-    counter = static_cast<std::byte *>(workspace.data) + counterOffset;
+    counter = workspace.counter();
   }
   ATTILE_TRY(fillBuffers(&queue));
   for (const Launch &launch : all)
@@ -202,7 +173,7 @@ Expected<> Call::run(Gpu *gpu, bool interpreted, const CallOptions &options) {
   if (gpu)
     ATTILE_TRY(queue.emplace(*gpu, options.stream).takeFault());
   ATTILE_TRY(allocateResults(options));
-  if (counterOffset > 0)
+  if (workspace.bytes(false) > 0)
     ATTILE_TRY(allocateWorkspace(options));
   if (!gpu) {
     std::ranges::for_each(buffers, preferHugePages);
@@ -213,14 +184,38 @@ Expected<> Call::run(Gpu *gpu, bool interpreted, const CallOptions &options) {
              : launch(*gpu, *queue, options);
 }
 
+/// Of `aligned`, what the speed of `image` rests on: the tensors that the copy
+/// engine reads, and those of narrow floats. The rest, such as a log-sum-exp,
+/// tend to be aligned only at some lengths.
+static Alignment essentialOf(Alignment aligned, const KernelImage &image,
+                             std::span<const Operand> operands) {
+  for (std::size_t i = 0; i < std::min(operands.size(), aligned.size()); ++i) {
+    if (!aligned[i] ||
+        std::ranges::count(image.maps, i, &TensorMapSpec::operand))
+      continue;
+    DType dtype = std::get<TensorView>(operands[i]).dtype;
+    aligned[i] = dtype >= DType::F8E4M3 && dtype < DType::F32;
+  }
+  return aligned;
+}
+
 Expected<Compiled> Call::compile(std::string_view arch, Stage last,
                                  Sources sources) const {
-  Compiled compiled{code.text()};
+  Compiled compiled{code.text(), {}, &plan};
   std::vector<Operand> operands;
   for (std::size_t i = 0; i < plan.launches.size(); ++i) {
     evaluation.operands(i, buffers, operands);
-    ATTILE_ASSIGN(compiled.launches.emplace_back(),
-                  code.compile(i, arch, alignmentOf(operands), last, sources));
+    Alignment aligned = alignmentOf(operands);
+    CompiledLaunch &launch = compiled.launches.emplace_back();
+    ATTILE_ASSIGN(launch, code.compile(i, arch, aligned, last, sources));
+    if (last != Stage::Library)
+      continue;
+    for (Alignment fewer :
+         {essentialOf(aligned, *launch.image, operands), Alignment()})
+      if (std::exchange(aligned, fewer) != fewer) {
+        ATTILE_ASSIGN(launch.fallbacks.emplace_back(),
+                      code.compile(i, arch, fewer, last, sources));
+      }
   }
   return compiled;
 }

@@ -5,6 +5,7 @@
 
 #include "api/Binding.h"
 #include "api/Specialization.h"
+#include "runtime/Buffers.h"
 
 namespace attile {
 
@@ -68,12 +69,9 @@ private:
   /// One of each for each allocation: the tensor, and what launches see of it.
   std::vector<Tensor> tensors;
   std::vector<TensorView> buffers;
-  /// The workspace holds the allocations that are not results, in order, and on
-  /// a GPU then the work counter.
-  std::vector<std::int64_t> offsets;
-  std::int64_t counterOffset = 0;
+  Workspace workspace;
   std::int64_t workspaceBytes = 0;
-  Tensor workspace;
+  Tensor ownWorkspace;
 };
 
 } // namespace attile

@@ -1,6 +1,5 @@
 #include "api/Memory.h"
 
-#include "api/Elements.h"
 #include "api/Report.h"
 #include "runtime/Try.h"
 
@@ -52,31 +51,6 @@ static void *pointerTo(std::uintptr_t address) {
   return reinterpret_cast<void *>(address);
 }
 
-Expected<std::int64_t> bytesOf(const TensorView &view) {
-  // Far enough below 2^63 that sizes may be summed.
-  constexpr std::int64_t Limit = std::int64_t{1} << 52;
-  std::int64_t bytes = sizeOf(view.dtype);
-  for (int axis = 0; axis < view.rank; ++axis)
-    if (view.shape[axis] < 0 ||
-        __builtin_mul_overflow(bytes, view.shape[axis], &bytes) ||
-        bytes > Limit)
-      return fail(ErrorKind::Value,
-                  fmt::format("cannot allocate a tensor of shape ({})",
-                              fmt::join(view.shape.begin(),
-                                        view.shape.begin() + view.rank, ", ")));
-  return bytes;
-}
-
-bool isRowMajor(const TensorView &view) {
-  bool dense = true;
-  std::int64_t stride = 1;
-  for (int axis = view.rank - 1; axis >= 0; --axis) {
-    dense &= view.shape[axis] == 1 || view.strides[axis] == stride;
-    stride *= view.shape[axis];
-  }
-  return dense || stride == 0;
-}
-
 Expected<Tensor> allocate(Tensor layout, void *stream) {
   ATTILE_ASSIGN(std::int64_t bytes, bytesOf(layout));
   if (layout.device.isGpu()) {
@@ -116,27 +90,6 @@ static Expected<> transfer(Gpu::Queue &queue, bool toGpu, void *to,
                            const void *from, std::size_t bytes) {
   return toGpu ? queue.upload(to, from, bytes)
                : queue.download(to, from, bytes);
-}
-
-Expected<> fill(const TensorView &view, const Operand &value,
-                Gpu::Queue *queue) {
-  ATTILE_ASSIGN(std::int64_t bytes, bytesOf(view));
-  int size = sizeOf(view.dtype);
-  std::uint64_t bits = bitsOf(value, view.dtype);
-  if (queue)
-    return queue->fill(view.data, bytes / size, size, bits);
-  auto fillWith = [&]<typename T>(T element) {
-    std::fill_n(static_cast<T *>(view.data), bytes / size, element);
-  };
-  if (size == 1 || bits == 0)
-    std::fill_n(static_cast<std::uint8_t *>(view.data), bytes, bits);
-  else if (size == 2)
-    fillWith(static_cast<std::uint16_t>(bits));
-  else if (size == 4)
-    fillWith(static_cast<std::uint32_t>(bits));
-  else
-    fillWith(bits);
-  return {};
 }
 
 Tensor Tensor::empty(DType dtype, const std::vector<std::int64_t> &shape,

@@ -4,17 +4,9 @@
 #define ATTILE_API_MEMORY_H
 
 #include "api/Tensor.h"
-#include "runtime/Gpu.h"
+#include "runtime/Buffers.h"
 
 namespace attile {
-
-/// Of all the memory that attile allocates or divides.
-constexpr std::int64_t MemoryAlignment = 256;
-
-/// The bytes of a row-major tensor, if it is small enough to exist.
-Expected<std::int64_t> bytesOf(const TensorView &view);
-
-bool isRowMajor(const TensorView &view);
 
 /// A hint for new memory on the CPU, whose first touch is then one fault for
 /// each 2 MB.
@@ -38,10 +30,6 @@ Expected<Tensor> allocateLike(std::uintptr_t address, std::int64_t bytes,
 
 /// `layout`, which is row-major, with memory on its device.
 Expected<Tensor> allocate(Tensor layout, void *stream);
-
-/// Sets every element of a row-major tensor. `queue` is null on the CPU.
-Expected<> fill(const TensorView &view, const Operand &value,
-                Gpu::Queue *queue);
 
 /// Copies on the CPU of tensors on a GPU, or the reverse. Tensors that overlap
 /// there overlap here, and each is aligned as it is there.

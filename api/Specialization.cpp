@@ -282,8 +282,12 @@ Expected<CompiledLaunch> Specialization::compile(std::size_t launch,
   }
   if (last >= Stage::Ptx) {
     ATTILE_ASSIGN(KernelImage image, lowering.emit(arch, &result.llvm));
-    result.ptx = std::move(image.ptx);
+    result.ptx = image.ptx;
+    result.image = std::make_shared<KernelImage>(std::move(image));
   }
+  for (std::uint32_t i = 0; i < alignment.size(); ++i)
+    if (alignment[i])
+      result.aligned.push_back(i);
   for (const Failure &remark : lowering.diagnostics.remarks)
     result.remarks.push_back(render("remark", remark, sources));
   return result;

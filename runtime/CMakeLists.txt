@@ -3,11 +3,20 @@ find_package(ZLIB REQUIRED)
 
 attile_layer(attile-runtime
   SOURCES
+    Buffers.cpp
     Driver.cpp
     Files.cpp
     Gpu.cpp
     ImageCache.cpp
+    Package.cpp
     Parameters.cpp
     Plan.cpp
     Tensor.cpp
   USES fmt::fmt-header-only tl::expected nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS})
+
+# All that a compiled library needs.
+add_library(attile-shared-runtime SHARED Entry.cpp)
+target_link_libraries(attile-shared-runtime PRIVATE attile-runtime)
+target_link_options(attile-shared-runtime PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined LINKER:--as-needed)
+set_target_properties(attile-shared-runtime PROPERTIES OUTPUT_NAME attile-runtime EXPORT_NAME runtime)
+install(TARGETS attile-shared-runtime EXPORT attile LIBRARY DESTINATION lib COMPONENT product)

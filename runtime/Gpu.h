@@ -45,6 +45,8 @@ public:
   /// The compute capability: 90 for an H100.
   int capability() const { return computeCapability; }
   int multiprocessors() const { return multiprocessorCount; }
+  /// Enough blocks of any size to fill it, for a grid that only it can count.
+  int ampleBlocks() const { return 8 * multiprocessorCount; }
 
   /// Has the driver assemble `image`.
   Expected<const GpuKernel *> load(KernelImage image);

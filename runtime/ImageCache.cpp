@@ -4,9 +4,9 @@
 #include "runtime/ImageCache.h"
 
 #include "runtime/Files.h"
+#include "runtime/ImageJson.h"
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -14,15 +14,6 @@
 #include <cstdlib>
 
 namespace attile {
-
-// NOLINTBEGIN(readability-identifier-naming)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SourceLocation, file, line, column)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MapDimension, axis, extent, limit, box)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorMapSpec, operand, dimensions, swizzled)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FaultSite, kind, format, values, where)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelImage, name, ptx, threads, sharedBytes,
-                                   persistent, drawsWork, maps, sites)
-// NOLINTEND(readability-identifier-naming)
 
 static std::string headerOf(std::string_view key, std::string_view body) {
   return fmt::format(

@@ -25,7 +25,7 @@
 
 namespace attile {
 
-/// Plain data, so that it can be stored.
+/// Plain data, which compiled libraries store: add to an enum only at its end.
 struct Plan {
   /// Registers are numbered: first `constants`, then one for each instruction.
   /// Each holds an int64, a bool as 0 or 1, or the bits of a double.

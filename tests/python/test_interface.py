@@ -270,3 +270,14 @@ def backward(dy, POWER: Const = 1, M: Const = 4):
     x = torch.ones(1, requires_grad=True)
     attile.differentiable(pair.forward, pair.backward, "x")(x, POWER=3, M=16).backward()
     assert x.grad == 304
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e5m2], ids=str)
+def test_the_host_rounds_what_it_fills_a_tensor_with(dtype):
+    fill = attile.parse("@kernel\ndef fill(x: float, dtype: Const):\n    return full(1, x, dtype)").fill
+    limits = ml_dtypes.finfo(dtype)
+    edges = [float(x) for x in (0, 1, limits.smallest_subnormal, limits.smallest_normal, limits.max, np.inf, np.nan)]
+    factors = [-1, 0.5, 0.75, 1.5, 2, *(1 + float(limits.eps) * step for step in (-0.25, 0.25, 0.5, 1.5))]
+    with np.errstate(over="ignore"):
+        for x in np.float32(np.outer(edges, factors)).flat:
+            assert repr(fill(float(x), dtype)[0]) == repr(dtype(x))

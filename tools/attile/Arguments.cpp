@@ -167,7 +167,9 @@ Value ValueParser::parse(std::string_view text) const {
 Kernel loadKernel(const std::string &word) {
   std::string_view file = word;
   std::string name(word.ends_with(".tile") ? "" : popPart(file));
-  Module module = load(std::string(file));
+  constexpr std::string_view Own = "library:";
+  Module module = file.starts_with(Own) ? library(file.substr(Own.size()))
+                                        : load(std::string(file));
   std::vector<std::string> names = module.kernelNames();
   if (name.empty() && names.size() != 1)
     refuse(std::string(file),

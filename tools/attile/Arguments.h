@@ -7,7 +7,7 @@
 
 namespace attile::cli {
 
-/// `FILE:NAME`, or just `FILE` if it has one kernel.
+/// `FILE:NAME`, or just `FILE` if it has one kernel; or `library:FILE:NAME`.
 Kernel loadKernel(const std::string &word);
 
 struct Words {

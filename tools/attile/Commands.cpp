@@ -1,8 +1,9 @@
 #include "tools/attile/Commands.h"
 
 #include "tools/attile/Elements.h"
-#include "tools/attile/Ptxas.h"
+#include "tools/attile/Library.h"
 #include "tools/attile/TensorFiles.h"
+#include "tools/attile/Toolchain.h"
 
 #include <fmt/format.h>
 
@@ -127,7 +128,19 @@ void run(const Options &options) {
   printScalars(results.value);
 }
 
+void explain(const CompiledLaunch &launch) {
+  fmt::print(stderr, "{}: {}\n", launch.name,
+             launch.remarks.empty()
+                 ? "no slower route was taken"
+                 : fmt::format("\n{}", fmt::join(launch.remarks, "\n")));
+}
+
 void compile(const Options &options) {
+  if (options.emit == "library")
+    return writeLibrary(options);
+  if (!options.variants.empty() || options.assemble)
+    throw Error(ErrorKind::Value,
+                "--variant and --assemble are for --emit library");
   if (options.emit == "cubin" && options.output.empty())
     throw Error(ErrorKind::Value, "a cubin is binary, so it needs -o FILE");
   Kernel kernel = loadKernel(options.kernel);
@@ -158,10 +171,7 @@ void compile(const Options &options) {
             : options.emit == "ptx"   ? launch.ptx
                                       : assemble(launch.ptx, arch);
     if (options.explain)
-      fmt::print(stderr, "{}: {}\n", launch.name,
-                 launch.remarks.empty()
-                     ? "no slower route was taken"
-                     : fmt::format("\n{}", fmt::join(launch.remarks, "\n")));
+      explain(launch);
   }
   if (options.emit == "tile" && !options.launch)
     text = compiled.tile;

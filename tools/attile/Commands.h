@@ -20,6 +20,8 @@ struct Options {
   std::string emit = "ptx";
   std::optional<std::size_t> launch;
   bool explain = false;
+  std::vector<std::string> variants;
+  bool assemble = false;
 
   double seconds = 1;
   double flops = 0;
@@ -36,6 +38,8 @@ struct Options {
 Device parseDevice(std::string_view text);
 /// The kernel and its arguments. A saved call may give both, or some arguments.
 SavedCall loadCall(const Options &options);
+/// Says on the standard error which slower routes were taken.
+void explain(const CompiledLaunch &launch);
 
 void run(const Options &options);
 void compile(const Options &options);

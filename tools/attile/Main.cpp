@@ -116,9 +116,18 @@ int main(int argc, char **argv) {
                        "Compile a kernel for a GPU, which need not be present",
                        compile);
   command->add_option("-o,--output", options.output, "The file to write");
-  command->add_option("--arch", options.arch, "The GPU (sm_90a)");
+  command->add_option("--arch", options.arch,
+                      "The GPU (sm_90a); for a library, a list with commas");
   command->add_option("--emit", options.emit, "The form to write (ptx)")
-      ->check(CLI::IsMember({"tile", "sched", "llvm", "ptx", "cubin"}));
+      ->check(
+          CLI::IsMember({"tile", "sched", "llvm", "ptx", "cubin", "library"}));
+  command
+      ->add_option(
+          "--variant", options.variants,
+          "One of a library's variants: \"NAME=VALUE ...\", over the arguments")
+      ->allow_extra_args(false);
+  command->add_flag("--assemble", options.assemble,
+                    "Put machine code in a library, and not PTX");
   command->add_option("--launch", options.launch,
                       "Write only this launch, counting from 0");
   command->add_flag("--explain", options.explain,

@@ -34,6 +34,7 @@ constexpr Status InvalidValue = 1, InvalidDevice = 101, InvalidContext = 201,
 CUctx_st primary;
 thread_local int pushed = 0;
 thread_local int captureMode = 0;
+/// A program that cannot call `mockSimulate` is run with this variable.
 int simulatedProcessors = std::getenv("MOCK_SIMULATE") ? 3 : 0;
 std::mutex allocationsMutex;
 /// Where each allocation starts, by where it ends.
