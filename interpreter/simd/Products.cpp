@@ -1,9 +1,9 @@
 // The inner loop of every matrix product.
 //
-// A block of up to 6 rows by 4 vectors of the result stays in registers. Each
-// step along the depth loads one row of the packed panel, and broadcasts one
-// word of `a` for each row of the block. Every element sums in order of depth,
-// whichever block it falls in.
+// A block of up to 6 rows by 4 vectors of the result, as far as there are
+// registers, stays in them. Each step along the depth loads one row of the
+// panel, and broadcasts one word of `a` for each row of the block. Every
+// element sums in order of depth, whichever block it falls in.
 
 #include "interpreter/simd/Simd.h"
 
