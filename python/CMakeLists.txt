@@ -37,4 +37,7 @@ set_target_properties(attile-python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH "$ORIGIN/lib")
 if(SKBUILD)
   install(TARGETS attile-python LIBRARY DESTINATION . COMPONENT product)
+  # Under its own name, so that attile and PyTorch share whichever copy is loaded first, and with it their threads.
+  file(REAL_PATH ${OpenMP_gomp_LIBRARY} openmp)
+  install(FILES ${openmp} DESTINATION lib RENAME libgomp.so.1 COMPONENT product)
 endif()

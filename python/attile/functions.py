@@ -41,6 +41,10 @@ class Function:
         else:
             raise TypeError(f"expected a def or a lambda, not {type(definition).__name__}")
 
+    def __deepcopy__(self, memo: Any) -> "Function":
+        """As for any function, so that a model that holds one can be copied."""
+        return self
+
     def __repr__(self) -> str:
         return f"<attile.{type(self).__name__} {self.__name__}>"
 

@@ -1,5 +1,6 @@
 """The Python package: what it takes, what it returns and what it raises."""
 
+import copy
 import inspect
 import math
 import re
@@ -145,6 +146,7 @@ def test_compile_gives_every_form():
 def test_a_kernel_describes_itself():
     assert (apply.__name__, apply.__doc__) == ("apply", "Maps `f` over a vector.")
     assert inspect.signature(attention.forward).parameters["M"].default == 128
+    assert copy.deepcopy([attention.forward]) == [attention.forward]
     assert dir(attention) == ["backward", "forward"]
     with pytest.raises(AttributeError, match="forward"):
         attention.froward  # noqa: B018
