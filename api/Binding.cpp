@@ -198,6 +198,14 @@ Expected<> Binding::addInput(const Value &value, std::size_t parameter) {
   return {};
 }
 
+std::vector<frontend::Argument> Binding::forFrontend() const {
+  std::vector<frontend::Argument> arguments;
+  arguments.reserve(values.size());
+  for (const Value *value : values)
+    arguments.push_back(convert(*value));
+  return arguments;
+}
+
 Expected<> Binding::requireData() const {
   for (const Input &input : origins)
     if (input.tensor && !input.tensor->data && input.tensor->elements() != 0)

@@ -26,6 +26,7 @@ public:
   Expected<> bind(const Signature &signature, const Arguments &arguments,
                   Device fallback);
   Expected<> requireData() const;
+  std::vector<frontend::Argument> forFrontend() const;
 
   /// One for each parameter.
   std::vector<const Value *> values;

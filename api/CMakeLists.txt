@@ -15,7 +15,7 @@ add_library(attile SHARED
   Attention.cpp Binding.cpp BuildId.cpp Call.cpp Kernel.cpp Library.cpp Memory.cpp Module.cpp Report.cpp
   Tensor.cpp
   debug/Check.cpp debug/Debugger.cpp debug/Diff.cpp debug/Findings.cpp debug/Inspection.cpp
-  debug/Replay.cpp debug/Rounding.cpp debug/SavedCall.cpp)
+  debug/Printing.cpp debug/Replay.cpp debug/Rounding.cpp debug/SavedCall.cpp)
 target_include_directories(attile PRIVATE ${PROJECT_BINARY_DIR})
 target_include_directories(attile PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_compile_features(attile PUBLIC cxx_std_20)

@@ -87,6 +87,8 @@ Expected<> Call::allocateWorkspace(const CallOptions &options) {
   }
   workspace.place(options.workspace ? options.workspace : ownWorkspace.data,
                   buffers);
+  for (std::size_t i = 0; i < buffers.size(); ++i)
+    tensors[i].data = buffers[i].data;
   return {};
 }
 
@@ -129,7 +131,7 @@ Expected<> Call::runOnCopies(Gpu &gpu, Gpu::Queue &queue,
     if (auto *view = std::get_if<TensorView>(&binding.inputs[i]))
       mirror.add(*view, binding.origins[i].written);
   for (std::size_t i = 0; i < buffers.size(); ++i)
-    mirror.add(buffers[i], plan.allocations[i].isResult);
+    mirror.add(buffers[i], plan.allocations[i].isResult || keepsWorkspaces);
   ATTILE_TRY(mirror.fetch());
   ATTILE_TRY(binding.device.isGpu() ? interpret(options)
                                     : launch(gpu, queue, options));

@@ -9,6 +9,13 @@
 
 namespace attile {
 
+/// Where a call runs.
+struct Placement {
+  Gpu *gpu = nullptr;
+  bool interpreted = true;
+  std::int64_t processors = 0;
+};
+
 class Call {
 public:
   /// `evaluation` is of the plan of `code`, on the inputs of `binding`, and has
@@ -44,6 +51,10 @@ public:
   Specialization &specialization() const { return code; }
   /// The allocations, as launches see them.
   std::span<const TensorView> memory() const { return buffers; }
+  /// An allocation, where the caller has it.
+  const Tensor &allocation(std::size_t index) const { return tensors[index]; }
+  /// Whether a run on copies brings back the workspaces too.
+  bool keepsWorkspaces = false;
   /// If set, this runs the launches in the interpreter's place, once the memory
   /// is ready on the CPU.
   std::function<Expected<>()> interpretWith;

@@ -9,19 +9,9 @@
 #include <unordered_map>
 
 namespace attile {
-namespace {
 
 /// `processors()` when there is no GPU to ask: an H100's.
-constexpr int AssumedProcessors = 132;
-
-/// Where a call runs.
-struct Placement {
-  Gpu *gpu = nullptr;
-  bool interpreted = true;
-  std::int64_t processors = 0;
-};
-
-} // namespace
+static constexpr int AssumedProcessors = 132;
 
 static Expected<Placement> place(Device device, const CallOptions &options) {
   Placement placement;
@@ -80,15 +70,11 @@ public:
     ATTILE_TRY(call.layOut());
     if (options.shapesOnly)
       return call.shapes();
-    bool isInspected =
-        options.check || options.debug || !settings.debug.empty() ||
-        !settings.dump.empty() ||
-        (call.specialization().hasBreakpoint() && !options.plain);
-    ATTILE_TRY(isInspected
-                   ? debug::inspect(kernel, call, placement.gpu,
-                                    placement.interpreted, placement.processors,
-                                    options, settings)
-                   : call.run(placement.gpu, placement.interpreted, options));
+    if (options.check || options.debug || !settings.debug.empty() ||
+        !settings.dump.empty() || call.specialization().hasBreakpoint() ||
+        call.specialization().hasPrint()) [[unlikely]]
+      return debug::inspect(kernel, call, placement, options, settings);
+    ATTILE_TRY(call.run(placement.gpu, placement.interpreted, options));
     return call.results();
   }
 
@@ -120,13 +106,9 @@ private:
             return Call(binding, *code, std::move(evaluation));
     }
 
-    std::vector<frontend::Argument> arguments;
-    arguments.reserve(binding.values.size());
-    for (const Value *value : binding.values)
-      arguments.push_back(convert(*value));
     ATTILE_ASSIGN(std::unique_ptr<Specialization> code,
                   Specialization::create(function.parsed(),
-                                         std::move(arguments), processors));
+                                         binding.forFrontend(), processors));
     Evaluation evaluation(code->plan(), binding.inputs, processors);
     if (!evaluation.applies())
       return fail(ErrorKind::Source,

@@ -185,7 +185,10 @@ Specialization::create(const frontend::Function &kernel,
   ATTILE_TRY(diagnostics.check(success(), **module));
   ATTILE_ASSIGN(self->hostPlan, translateToPlan(**module));
 
-  (*module)->walk([&](tile::BreakpointOp) { self->breaks = true; });
+  (*module)->walk([&](Operation *op) {
+    self->breaks |= isa<tile::BreakpointOp>(op);
+    self->prints |= isa<tile::PrintOp>(op);
+  });
   self->arguments = std::move(arguments);
   self->ir = std::make_unique<Ir>(Ir{std::move(*module)});
   for (const Plan::Launch &launch : self->hostPlan.launches)

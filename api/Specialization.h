@@ -30,6 +30,7 @@ public:
 
   const Plan &plan() const { return hostPlan; }
   bool hasBreakpoint() const { return breaks; }
+  bool hasPrint() const { return prints; }
 
   /// With an empty `arch`, the program of the tile IR; else of the schedule.
   Expected<const interpreter::Program *>
@@ -69,7 +70,7 @@ private:
   /// Holds the functions among them, whose addresses are in a signature.
   std::vector<frontend::Argument> arguments;
   Plan hostPlan;
-  bool breaks = false;
+  bool breaks = false, prints = false;
   std::unique_ptr<Ir> ir;
   std::mutex mutex;
   std::deque<std::pair<Key, Code>> made;

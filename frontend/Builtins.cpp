@@ -8,6 +8,7 @@
 #include "frontend/Ranges.h"
 #include "frontend/Tensors.h"
 #include "frontend/Tiles.h"
+#include "frontend/Tracer.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -181,6 +182,8 @@ static Object print(Evaluator &v, Values x) {
   llvm::ListSeparator space(" ");
   for (const Object &item : x[0].as<Tuple>()->items)
     (line += space) += show(item);
+  if (v.tracer && v.tracer->print(line))
+    return None();
   SmallVector<mlir::Value> values;
   for (const auto &[offset, value] : line.holes)
     values.push_back(v.e.toDevice(value).ir);

@@ -24,6 +24,7 @@ attile_layer(attile-frontend MLIR
     Objects.cpp
     ParseExpressions.cpp
     ParseStatements.cpp
+    PrintLog.cpp
     Ranges.cpp
     Specialize.cpp
     Statements.cpp

@@ -77,6 +77,8 @@ void Evaluator::launch(const Statement &node, const Grid &grid) {
   bool bare = axes.size() == 1 && (target.kind != Expression::Kind::Tuple ||
                                    target.operands.size() != 1);
   State before = state();
+  if (tracer)
+    tracer->beginGrid(op);
   {
     Object item = bare ? point.items[0] : point;
     Tracer::Iteration iteration(tracer, target, item);

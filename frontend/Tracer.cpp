@@ -31,8 +31,8 @@ static void emitProbe(OpBuilder &builder, mlir::Location location,
 //===----------------------------------------------------------------------===//
 
 bool Tracer::isActive() const {
-  return e.inGrid() && !asking && evaluator.frame->function &&
-         evaluator.frame->module != &prelude();
+  return e.inGrid() && !asking && !tracing.printing &&
+         evaluator.frame->function && evaluator.frame->module != &prelude();
 }
 
 std::vector<Frame *> Tracer::stack() const {

@@ -19,6 +19,11 @@ public:
   /// Adds what needs the whole IR.
   void finish(mlir::ModuleOp module);
 
+  // PrintLog.cpp
+  void beginGrid(tile::GridOp op);
+  /// Returns false, unless it has put `text` in the log.
+  bool print(const Text &text);
+
   /// While it lives, probes name the variables `target`, which hold `item`.
   class Iteration {
   public:
@@ -53,6 +58,13 @@ private:
   std::vector<Function> parsed;
   int statements = 0;
   bool asking = false;
+
+  tile::GridOp grid;
+  /// Made by a launch's first `print`.
+  TensorRef log;
+  /// Counts the words that the grid point has used. As one of the evaluator's
+  /// cells, it follows branches and loops.
+  size_t usedCell = 0;
 };
 
 } // namespace attile::frontend

@@ -88,6 +88,25 @@ struct Tracing {
   /// The floats that are assigned on this line come out a quarter too large.
   std::optional<Location> fault;
 
+  /// Makes a build with no probes, in which `print` stores to a workspace of
+  /// zeroed words for its launch. The first word becomes one more than the
+  /// share of the rest that each grid point has. A point fills its share with
+  /// lines: the line's number from 1, then each element that is shown. A float
+  /// is the bits of an f32.
+  struct Printing {
+    static constexpr const char *Log = "printed lines";
+    struct Line {
+      std::string format;
+      std::vector<TensorArgument> values;
+    };
+    /// Of a tile of more than `most` elements, only `edge` at each end of each
+    /// axis are shown.
+    std::int64_t most, edge;
+    /// `specialize` fills this in.
+    std::vector<Line> lines;
+  };
+  std::optional<Printing> printing;
+
   /// `specialize` fills this in. Some are in code that it dropped.
   std::vector<Probe> probes;
 };

@@ -1,11 +1,14 @@
 // `print` and `assert`.
 
+#include "interpreter/Printing.h"
+
 #include "interpreter/Machine.h"
 
 #include <fmt/args.h>
 #include <fmt/format.h>
 
 #include <cstdio>
+#include <numeric>
 
 namespace attile::interpreter {
 
@@ -29,16 +32,15 @@ static void printAxis(std::string &text, const TensorView &tile, int axis,
   if (axis == tile.rank)
     return withElement(tile.dtype, data,
                        [&](auto value) { text += fmt::to_string(value); });
-  constexpr int64_t Edge = 3;
   std::string gap =
       axis + 1 == tile.rank ? ", " : ",\n" + std::string(axis + 1, ' ');
   text += '[';
   for (int64_t i = 0; i < tile.shape[axis]; ++i) {
     if (i > 0)
       text += gap;
-    if (abridged && i == Edge && tile.shape[axis] > 2 * Edge) {
+    if (abridged && i == EdgeShown && tile.shape[axis] > 2 * EdgeShown) {
       text += "..." + gap;
-      i = tile.shape[axis] - Edge;
+      i = tile.shape[axis] - EdgeShown;
     }
     printAxis(text, tile, axis + 1,
               data + i * tile.strides[axis] * sizeOf(tile.dtype), abridged);
@@ -46,17 +48,15 @@ static void printAxis(std::string &text, const TensorView &tile, int axis,
   text += ']';
 }
 
-std::string Machine::format(const std::string &pattern, const Regs &values) {
+std::string format(const std::string &pattern,
+                   std::span<const TensorView> values) {
   fmt::dynamic_format_arg_store<fmt::format_context> arguments;
-  for (Reg reg : values) {
-    Matrix value = elements(reg);
-    if (typeOf(reg).kind == RegisterType::Kind::Scalar) {
-      withElement(value.dtype, value.data,
-                  [&](auto element) { arguments.push_back(element); });
-      continue;
-    }
+  for (const TensorView &value : values) {
+    std::span shape(value.shape.data(), value.rank);
     std::string text;
-    printAxis(text, unfolded(reg), 0, value.data, value.count() > 1000);
+    printAxis(text, value, 0, static_cast<std::byte *>(value.data),
+              std::reduce(shape.begin(), shape.end(), int64_t{1},
+                          std::multiplies()) > MostShown);
     arguments.push_back(text);
   }
   try {
@@ -64,6 +64,13 @@ std::string Machine::format(const std::string &pattern, const Regs &values) {
   } catch (const fmt::format_error &error) {
     return fmt::format("{} ({})", pattern, error.what());
   }
+}
+
+std::string Machine::format(const std::string &pattern, const Regs &values) {
+  std::vector<TensorView> tensors;
+  for (Reg reg : values)
+    tensors.push_back(unfolded(reg));
+  return interpreter::format(pattern, tensors);
 }
 
 bool Machine::execute(const op::Assert &assertion) {

@@ -108,7 +108,8 @@ struct TileDecompose : lowering::impl::TileDecomposePassBase<TileDecompose> {
     getOperation().walk(expandCumsum);
     getOperation().walk([](Operation *op) {
       if (isa<tile::PrintOp>(op))
-        emitRemark(op->getLoc()) << "only the interpreter prints";
+        emitRemark(op->getLoc())
+            << "this prints only if attile itself calls the kernel";
       if (isa<tile::PrintOp, tile::BreakpointOp>(op))
         op->erase();
     });

@@ -35,6 +35,7 @@ constexpr int AttributeCapabilityMinor = 76;
 constexpr int FunctionMaxDynamicSharedBytes = 8;
 constexpr int JitErrorLog = 5;
 constexpr int JitErrorLogBytes = 6;
+constexpr int JitLineInfo = 13;
 constexpr int CaptureModeRelaxed = 2;
 constexpr unsigned HostAllocPortable = 1;
 constexpr unsigned HostAllocMapped = 2;

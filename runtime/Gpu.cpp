@@ -128,9 +128,11 @@ Expected<const GpuKernel *> Gpu::load(KernelImage image) {
   ContextScope scope(*this);
   OutsideCapture outside(driver);
   std::string log(4096, '\0');
-  std::array options{cuda::JitErrorLog, cuda::JitErrorLogBytes};
+  std::array options{cuda::JitErrorLog, cuda::JitErrorLogBytes,
+                     cuda::JitLineInfo};
   std::array values{static_cast<void *>(log.data()),
-                    reinterpret_cast<void *>(log.size() - 1)};
+                    reinterpret_cast<void *>(log.size() - 1),
+                    reinterpret_cast<void *>(1)};
   cuda::Module module = nullptr;
   Expected<> loaded =
       driver.check(driver.loadModule(&module, image.ptx.c_str(), options.size(),

@@ -129,37 +129,56 @@ static void stopIfReached(const SavedCall &call, bool hasBreakpoint,
     throw Error(ErrorKind::Value, "the debugger quit");
 }
 
-Expected<> inspect(const Kernel &kernel, Call &call, Gpu *gpu, bool interpret,
-                   std::int64_t processors, const CallOptions &options,
-                   const Settings &settings) {
-  const Binding &binding = call.arguments();
-  ATTILE_TRY(binding.requireData());
+static SavedCall save(const Kernel &kernel, const Binding &binding,
+                      std::int64_t processors, void *stream) {
   SavedCall saved{kernel, {}, processors};
   for (std::size_t i = 0; i < binding.values.size(); ++i)
     if (const Parameter &parameter = kernel.parameters()[i];
         !parameter.defaultValue ||
         binding.values[i] != &*parameter.defaultValue)
       saved.arguments.emplace_back(parameter.name, *binding.values[i]);
-  saved = snapshot(std::move(saved), {}, options.stream);
+  return snapshot(std::move(saved), {}, stream);
+}
+
+static void runDebugger(const SavedCall &call,
+                        std::span<const std::string> commands) {
+  std::vector<std::string> words;
+  for (const std::string &command : commands)
+    words.push_back("--ex=" + command);
+  if (!commands.empty())
+    words.emplace_back("--batch");
+  if (openDebugger(call, words, commands.empty(), "") != 0)
+    throw Error(ErrorKind::Value, "a command of the debugger failed");
+}
+
+Expected<Results> inspect(const Kernel &kernel, Call &call,
+                          const Placement &placement,
+                          const CallOptions &options,
+                          const Settings &settings) {
+  const Specialization &code = call.specialization();
+  ATTILE_TRY(call.arguments().requireData());
+  bool mayStop = !options.plain && settings.debug != "0" &&
+                 (code.hasBreakpoint() || !settings.debug.empty());
+  std::optional<SavedCall> saved;
+  if (mayStop || options.debug || options.check || !settings.dump.empty())
+    saved =
+        save(kernel, call.arguments(), placement.processors, options.stream);
 
   if (!settings.dump.empty())
     fmt::print(stderr, "attile: saved {}\n",
-               saved.writeIn(std::string(settings.dump)));
-  bool hasBreakpoint = call.specialization().hasBreakpoint();
-  if (options.debug) {
-    std::vector<std::string> words{"--batch"};
-    for (const std::string &command : *options.debug)
-      words.push_back("--ex=" + command);
-    bool isLive = options.debug->empty();
-    if (openDebugger(saved, isLive ? std::vector<std::string>() : words, isLive,
-                     "") != 0)
-      throw Error(ErrorKind::Value, "a command of the debugger failed");
-  } else if (settings.debug != "0" &&
-             (hasBreakpoint || !settings.debug.empty())) {
-    stopIfReached(saved, hasBreakpoint, std::string(settings.debug));
-  }
-  return options.check ? check(saved, call, gpu, options)
-                       : call.run(gpu, interpret, options);
+               saved->writeIn(std::string(settings.dump)));
+  if (options.debug)
+    runDebugger(*saved, *options.debug);
+  else if (mayStop)
+    stopIfReached(*saved, code.hasBreakpoint(), std::string(settings.debug));
+
+  if (options.check)
+    ATTILE_TRY(check(*saved, call, placement.gpu, options));
+  else if (code.hasPrint() && (!placement.interpreted || !options.arch.empty()))
+    return runAndPrint(kernel, call.arguments(), placement, options);
+  else
+    ATTILE_TRY(call.run(placement.gpu, placement.interpreted, options));
+  return call.results();
 }
 
 } // namespace attile::debug

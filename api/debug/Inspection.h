@@ -16,10 +16,14 @@ struct Settings {
   std::string_view interpret, offload, check, debug, dump;
 };
 
-/// Does what `options` and `settings` ask, and `call.run`.
-Expected<> inspect(const Kernel &kernel, Call &call, Gpu *gpu, bool interpret,
-                   std::int64_t processors, const CallOptions &options,
-                   const Settings &settings);
+/// Does what `options` and `settings` ask, and runs `call`.
+Expected<Results> inspect(const Kernel &kernel, Call &call,
+                          const Placement &placement,
+                          const CallOptions &options, const Settings &settings);
+
+/// Runs a call that prints, on a GPU or in its schedule.
+Expected<Results> runAndPrint(const Kernel &kernel, Binding binding,
+                              const Placement &placement, CallOptions options);
 
 /// Does `call.run` in the interpreter, and throws any findings. `saved` is the
 /// same call.

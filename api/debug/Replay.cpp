@@ -204,13 +204,9 @@ Replay::Replay(SavedCall call, Tracing tracing) : saved(std::move(call)) {
 
 std::unique_ptr<Specialization> Replay::specialize(const Binding &bound,
                                                    Tracing *tracing) const {
-  std::vector<frontend::Argument> values;
-  values.reserve(bound.values.size());
-  for (const Value *value : bound.values)
-    values.push_back(convert(*value));
   auto code =
       Specialization::create(saved.kernel.function().parsed(),
-                             std::move(values), saved.processors, tracing);
+                             bound.forFrontend(), saved.processors, tracing);
   if (!code)
     raise(code.error(), texts);
   return std::move(*code);

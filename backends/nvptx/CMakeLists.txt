@@ -7,6 +7,7 @@ attile_layer(attile-nvptx MLIR
     GlobalMemory.cpp
     IndexTiles.cpp
     Kernel.cpp
+    Lines.cpp
     Nvptx.cpp
     Shapes.cpp
     SharedMemory.cpp

@@ -1,6 +1,7 @@
 // Blocks, branches and loops, and the choice of an emitter for each operation.
 
 #include "backends/nvptx/Codegen.h"
+#include "backends/nvptx/Lines.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/IR/IntrinsicsNVPTX.h"
@@ -20,6 +21,7 @@ void Codegen::emitAny(mlir::Operation *op) {
   if (op->getNumRegions() ||
       !(isa<tile::AssertOp>(op) || isMemoryEffectFree(op)))
     reportChecks();
+  setLine(thread, op->getLoc());
   auto result = [&](Register value) { define(op->getResult(0), {value}); };
   TypeSwitch<mlir::Operation *>(op)
       .Case<scf::ForOp, scf::WhileOp, scf::IfOp, mlir::arith::ConstantOp,

@@ -194,6 +194,7 @@ static const StringMap<Emit> &table() {
     ROW("arith.extsi", e.t.CreateSExt(e.a, e.resultType())),
     ROW("arith.extui", e.t.CreateZExt(e.a, e.resultType())),
     ROW("arith.trunci", e.t.CreateTrunc(e.a, e.resultType())),
+    ROW("arith.bitcast", e.t.CreateBitCast(e.a, e.resultType())),
     ROW("arith.sitofp", e.t.CreateSIToFP(e.a, e.t.getFloatTy())),
     ROW("arith.uitofp", e.t.CreateUIToFP(e.a, e.t.getFloatTy())),
     ROW("arith.fptosi", e.t.CreateIntrinsic(e.resultType(), Intrinsic::fptosi_sat, e.a)),

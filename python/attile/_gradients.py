@@ -1,5 +1,6 @@
 """Checks a backward kernel against finite differences of its forward one."""
 
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -103,18 +104,18 @@ def check_gradients(pair: "_Pair", given: Named) -> None:
         wrong = _find_wrong(loss, name, gradient.astype(np.float64), random)
         if wrong is None:
             continue
+        index, slope = wrong
+        element = f"{name}[{', '.join(map(str, np.unravel_index(index, gradient.shape)))}]"
+        message = f"the gradient of {element} is {gradient.flat[index]:.4g}, but finite differences give {slope:.4g}"
+        finding = Finding("gradient", message, message)
         # With just that element put right, `diff` names the store that writes it.
         expected = gradient.copy()
-        expected.flat[wrong[0]] = wrong[1]
-        heading = f"the gradient of {name} disagrees with finite differences of the forward kernel"
-        result, names = pair.reverse._current(reverse).native.call_with_names(reverse, ())
-        own = next(
-            n for n, x in zip(names, filter(is_tensor, leaves(result)), strict=True) if np.array_equal(x, gradient)
-        )
-        try:
-            pair.reverse.diff(**reverse, against={own: expected}, tolerance=2.0**-30)
-        except CheckError as error:
-            found = error.findings[0]
-            report = f"{heading}\n{found.report.replace('[difference]', '[gradient]')}"
-            raise CheckError(report, [Finding(**vars(found) | {"kind": "gradient", "report": report})]) from None
-        raise CheckError(heading, [Finding("gradient", heading, heading)])
+        expected.flat[index] = slope
+        tolerance = abs(slope - gradient.flat[index]) / np.abs(expected).max() / 2
+        version = pair.reverse._current(reverse)
+        names = version.native.call_with_names(reverse, ())[1]
+        own = f"d{name}" if f"d{name}" in names else names[pair.wrt.index(name)]
+        if stored := version.native.diff(reverse, None, {own: expected}, "", tolerance):
+            report = stored.report.replace(f"{stored.message} [difference]", f"{message} [gradient]")
+            finding = dataclasses.replace(stored, kind="gradient", message=message, report=report)
+        raise CheckError(finding.report, [finding])

@@ -70,9 +70,7 @@ def test_motions(debug, commands, lines):
 
 def test_breakpoints_work_in_both_directions(debug):
     shown = debug("break twice if n == 2", "c", "c", "c", "rc", "bt", "up", "p total, step", "info b", "delete", "c")
-    assert [re.search(r"i=\d, step=\d", one)[0] for one in shown[1:5]] == [
-        f"i={i}, step={2 - i}" for i in (0, 1, 2, 1)
-    ]
+    assert [re.search(r"i=\d, step=\d", one)[0] for one in shown[1:5]] == [f"i={i}, step={2 - i}" for i in (0, 1, 2, 1)]
     assert shown[5].splitlines()[:2] == ["#0 twice at count.tile:2", "#1 count at count.tile:10"]
     assert shown[7:9] == ["(2, 1)", "1  count.tile:2 if n == 2  (stops so far: 4)"]
     assert shown[10] == "total 12\ntotal 18\nthe call has finished"
@@ -87,7 +85,9 @@ def test_a_breakpoint_may_be_on_a_point_or_anywhere(debug):
 
 def test_a_watch_sees_each_store_and_going_back_undoes_it(debug):
     shown = debug("watch x[0]", "c", "c", "c 2", "p x[0]", "c", "reverse-step 5", "p x[0]", "start", "p x[0]")
-    assert [one.splitlines()[-3] for one in shown[1:4]] == [f"watch 1: x[0] goes from {n} to {n + 1}" for n in (0, 1, 3)]
+    assert [one.splitlines()[-3] for one in shown[1:4]] == [
+        f"watch 1: x[0] goes from {n} to {n + 1}" for n in (0, 1, 3)
+    ]
     assert [shown[i] for i in (4, 7, 9)] == ["3", "3", "0"]
 
 

@@ -61,7 +61,7 @@ static std::string translate(const std::string &program, const char *origin,
 std::string assemble(const std::string &ptx, const std::string &arch) {
   return translate(
       "ptxas", "which is in the CUDA toolkit and in PyPI's nvidia-cuda-nvcc",
-      "kernel.ptx", ptx, {"-arch", arch});
+      "kernel.ptx", ptx, {"-arch", arch, "-lineinfo"});
 }
 
 std::string linkShared(const std::string &source) {

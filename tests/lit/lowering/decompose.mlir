@@ -45,7 +45,7 @@ tile.launch @running_sum_doubles_its_reach() {
 // CHECK-LABEL: @debugging_goes
 // CHECK-NOT:     tile.{{print|breakpoint}}
 tile.launch @debugging_goes() {
-  // expected-remark @+1 {{only the interpreter prints}}
+  // expected-remark @+1 {{this prints only if attile itself calls the kernel}}
   tile.print "here"
   tile.breakpoint
 }

@@ -46,6 +46,7 @@ static_assert(AttributeCapabilityMinor ==
               CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 static_assert(FunctionMaxDynamicSharedBytes ==
               CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
+static_assert(JitLineInfo == CU_JIT_GENERATE_LINE_INFO);
 static_assert(JitErrorLog == CU_JIT_ERROR_LOG_BUFFER);
 static_assert(JitErrorLogBytes == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
 static_assert(CaptureModeRelaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
