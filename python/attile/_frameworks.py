@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
+from attile.errors import ArgumentValueError
+
 Named = dict[str, Any]
 _SEQUENCES = tuple, list
 
@@ -86,6 +88,11 @@ def _kinds_among(values: Iterable[Any]) -> int:
     return found
 
 
+def _refuse_tangents(torch: Any, values: list[Any]) -> None:
+    if any(is_torch(x) and torch.autograd.forward_ad.unpack_dual(x).tangent is not None for x in values):
+        raise ArgumentValueError("kernels have no forward-mode derivatives")
+
+
 def survey(values: Iterable[Any]) -> tuple[ModuleType | None, bool]:
     """The module that must make a call on `values` if that is being traced; or else whether autograd records it.
 
@@ -100,6 +107,8 @@ def survey(values: Iterable[Any]) -> tuple[ModuleType | None, bool]:
             return _jax, False
         if torch is None:
             return None, False
+        if torch.autograd.forward_ad._current_level >= 0:
+            _refuse_tangents(torch, leaves([*values]))
         watched = torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
         if not (found & _SUBCLASS or (watched and any(map(is_torch, leaves([*values]))))):
             return None, found == _PLAIN and torch.is_grad_enabled()

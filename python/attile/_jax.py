@@ -93,6 +93,14 @@ def _on_each_device(call: _Call, summed: Sequence[tuple[str, ...]], *arrays: jax
     return [jax.lax.psum(x, axes) if axes else x for x, axes in zip(results, summed, strict=True)]
 
 
+def _spec_of(x: Any, mesh: Any) -> Any:
+    if isinstance(x.sharding, NamedSharding):
+        return x.sharding.spec
+    from jax._src.sharding_impls import parse_flatten_op_sharding
+
+    return parse_flatten_op_sharding(x.sharding._to_xla_hlo_sharding(x.ndim), mesh)[0]
+
+
 def _partitioned(call: _Call, *arrays: jax.Array) -> list[jax.Array]:
     (labels, shapes), count = call.axes(arrays), len(arrays)
     shardings = [jax.typeof(x).sharding for x in arrays]
@@ -105,14 +113,17 @@ def _partitioned(call: _Call, *arrays: jax.Array) -> list[jax.Array]:
         options: Named = {
             "in_specs": tuple(specs[:count]),
             "out_specs": specs[count:],
-            "axis_names": set(mesh.explicit_axes),
+            "axis_names": {name for spec in specs for name in leaves([*spec]) if name},
         }
         return [*jax.shard_map(function, mesh=mesh, check_vma=False, **options)(*placed)]
-    if jax.sharding.get_abstract_mesh().manual_axes or not "".join(labels).strip("."):
+    current = jax.sharding.get_abstract_mesh()
+    if current.manual_axes or not "".join(labels).strip("."):
         return _on_one_device(call, *arrays)
 
     def partition(mesh: Any, operands: Any, _results: Any) -> Any:
-        specs, summed = choose_specs(labels, shapes, [x.sharding.spec for x in operands], mesh)
+        # JAX knows no mesh here if only `set_mesh` named one, and none of the program's arguments.
+        mesh = current if mesh.empty else mesh
+        specs, summed = choose_specs(labels, shapes, [_spec_of(x, mesh) for x in operands], mesh)
         placed = [NamedSharding(mesh, spec) for spec in specs]
         return mesh, functools.partial(_on_each_device, call, summed[count:]), placed[count:], tuple(placed[:count])
 
@@ -124,6 +135,9 @@ def _partitioned(call: _Call, *arrays: jax.Array) -> list[jax.Array]:
 
 def _batch_axes(call: _Call, arrays: Arrays, batched: Sequence[bool]) -> list[int | None] | None:
     """Each array's and result's batch axis, if `vmap`'s axis can join that without copying anything large."""
+    if any(any(jax.typeof(x).sharding.spec) for x in arrays):
+        # Two axes cannot be joined if their types divide both.
+        return None
     labels, shapes = call.axes([x[0] if moves else x for x, moves in zip(arrays, batched, strict=True)])
     if call.mapped or "b" not in labels[len(arrays)]:
         return None

@@ -37,7 +37,7 @@ class Function:
             self._definition = definition
             self.__name__, self.__doc__ = definition.__name__, definition.__doc__
             # The file may be edited later.
-            _text_of(definition)
+            _text_of(definition.__code__)
         else:
             raise TypeError(f"expected a def or a lambda, not {type(definition).__name__}")
 
@@ -107,12 +107,11 @@ def _find(code: types.CodeType, source: str) -> _Definition | None:
 _texts: dict[int, tuple[types.CodeType, _Text]] = {}
 
 
-def _text_of(definition: types.FunctionType) -> _Text:
-    code = definition.__code__
+def _text_of(code: types.CodeType) -> _Text:
     if known := _texts.get(id(code)):
         return known[1]
     linecache.checkcache(code.co_filename)
-    lines = linecache.getlines(code.co_filename, definition.__globals__)
+    lines = linecache.getlines(code.co_filename)
     node = _find(code, "".join(lines))
     if node is None:
         raise SourceError(f"cannot find the source of {code.co_name} in {code.co_filename}; see attile.parse")
@@ -145,13 +144,12 @@ def builtin_name(value: Any) -> str | None:
 
 
 def _captures(definition: types.FunctionType, text: _Text) -> dict[str, Any]:
-    scope = definition.__globals__
-    values = {name: scope[name] for name in text.names if name in scope}
+    values = {name: definition.__globals__[name] for name in text.names if name in definition.__globals__}
     for name, place in text.defaults:
         holder: Any = definition.__defaults__ if isinstance(place, int) else definition.__kwdefaults__
         values[name] = holder[place]
-    for name, cell in zip(definition.__code__.co_freevars, definition.__closure__ or (), strict=True):
-        values[name] = cell.cell_contents
+    for place, name in enumerate(definition.__code__.co_freevars):
+        values[name] = definition.__closure__[place].cell_contents  # type: ignore[index]
     return values
 
 
@@ -175,11 +173,11 @@ def _register(parsed: _core.Function, captured: Any = ()) -> str:
 _names: dict[Any, str] = {}
 
 
-def _define(definition: types.FunctionType, constants: tuple[tuple[str, Any], ...], tensors: tuple[str, ...]) -> str:
-    key = id(definition.__code__), constants, tensors
+def _define(code: types.CodeType, constants: tuple[tuple[str, Any], ...], tensors: tuple[str, ...]) -> str:
+    key = id(code), constants, tensors
     if key not in _names:
-        text, values = _text_of(definition), {name: unsketch(value) for name, value in constants}
-        parsed = _core.Function.parse(definition.__code__.co_filename, text.text, text.line, values, tensors)
+        text, values = _text_of(code), {name: unsketch(value) for name, value in constants}
+        parsed = _core.Function.parse(code.co_filename, text.text, text.line, values, tensors)
         _names[key] = _register(parsed, (constants, tensors))
     return _names[key]
 
@@ -194,7 +192,7 @@ def identify(value: Function | Callable[..., Any], within: tuple[Any, ...] = ())
         return definition, {}
     assert isinstance(definition, types.FunctionType)
     prepare_compiling()
-    code, text = definition.__code__, _text_of(definition)
+    code, text = definition.__code__, _text_of(definition.__code__)
     if any(definition is outer for outer in within):
         raise SourceError(f"{code.co_filename}:{text.line}: error: {code.co_name} calls itself, but calls are inlined")
     constants, tensors = [], {}
@@ -207,7 +205,7 @@ def identify(value: Function | Callable[..., Any], within: tuple[Any, ...] = ())
         except _UnknownTypeError as error:
             place = f"{code.co_filename}:{text.line}"
             raise ArgumentTypeError(f"{place}: error: the captured name '{name}' {error}") from None
-    return _define(definition, tuple(constants), tuple(tensors)), tensors
+    return _define(code, tuple(constants), tuple(tensors)), tensors
 
 
 def resolve(value: Function | Callable[..., Any]) -> tuple[_core.Function, dict[str, Any]]:

@@ -155,6 +155,23 @@ def test_jit_divides_the_batch_and_the_heads(kind, kv_heads):
     assert not re.search("all-gather|all-to-all|collective-permute", compiled.as_text())
 
 
+def test_jit_follows_a_constraint_on_the_current_mesh():
+    def layer(q, *rest):
+        return with_everything(jax.lax.with_sharding_constraint(q, P("data", None, "model")), *rest)
+
+    arrays = everything()
+    with jax.set_mesh(mesh_of(AxisType.Auto)):
+        close(jax.jit(both_passes(layer))(*arrays), in_torch(with_everything, *arrays))
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
+def test_jit_divides_the_axis_of_a_vmap(kind):
+    arrays, mapped = qkv(1, outer=(2,)), jax.jit(jax.vmap(attile.attention))
+    placed = jax.device_put(arrays, NamedSharding(mesh_of(kind), P("data", None, None, "model")))
+    close([mapped(*placed)], [mapped(*arrays)])
+    assert "all-gather" not in mapped.lower(*placed).compile().as_text()
+
+
 def test_jit_gathers_a_divided_sequence():
     arrays, sharding = qkv(), NamedSharding(mesh_of(AxisType.Auto), P("data", "model"))
     close(jax.jit(both_passes(in_parts))(*jax.device_put(arrays, sharding)), in_torch(in_parts, *arrays))

@@ -10,6 +10,7 @@ import torch
 from attile.language import Const, InOut, empty, f32, grid, tanh, tiles
 from support import ATTENTION
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
@@ -229,6 +230,12 @@ def test_a_checkpointing_policy_can_save_attention(saved):
         actual = both_passes(layer, *inputs)
     assert [called for called, _ in calls.seen].count(operator) == 2 - saved
     close(actual, both_passes(attile.attention, *inputs))
+
+
+def test_a_tangent_is_refused_and_not_dropped():
+    q, k, v = (x.detach() for x in tensors("cpu"))
+    with forward_ad.dual_level(), pytest.raises(ValueError, match="no forward-mode"):
+        attile.attention(forward_ad.make_dual(q, q), k, v)
 
 
 def test_deterministic_algorithms_reach_a_kernel():
