@@ -1,12 +1,13 @@
 // attile links to neither NumPy nor PyTorch, so that one build serves every
-// version of them. It reads their tensors through attributes, whose names are
-// interned once, since that is most of the time that a small call takes.
+// version of them. Reading and making their tensors is most of the time that a
+// small call takes, so it uses the shortest way that the version has.
 
 #include "python/Converter.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include <algorithm>
 #include <map>
 
 namespace attile::python {
@@ -15,6 +16,13 @@ namespace {
 nb::object intern(const char *name) {
   return nb::steal(PyUnicode_InternFromString(name));
 }
+
+/// The start of DLPack's table of C functions, which came after version 0.6.
+struct DLPackExchange {
+  std::uint32_t major, minor;
+  void *earlier, *allocate, *toManaged, *fromManaged;
+  int (*view)(void *object, DLTensor *tensor);
+};
 
 /// What NumPy and PyTorch have in common.
 struct Library {
@@ -65,7 +73,33 @@ struct NumPy : Library {
 
 struct Torch : Library {
   static constexpr const char *Name = "torch";
-  Torch() : Library(Name) {}
+  Torch() : Library(Name) {
+    for (const char *name :
+         {"_len_torch_dispatch_stack", "_is_tracing",
+          "_is_any_autocast_enabled", "_get_deterministic_algorithms"})
+      modes.push_back(native.attr(name));
+    nb::object table =
+        nb::getattr(tensorType, "__dlpack_c_exchange_api__", nb::none());
+    if (nb::isinstance<nb::capsule>(table))
+      exchange =
+          static_cast<DLPackExchange *>(nb::borrow<nb::capsule>(table).data());
+    if (exchange && (exchange->major != 1 || !exchange->view))
+      exchange = nullptr;
+  }
+
+  /// Whether it is a tensor, and of no subclass that could change what it
+  /// means.
+  bool isOrdinary(nb::handle object) const {
+    return object.type().is(tensorType) || object.type().is(parameterType);
+  }
+
+  /// Whether anything is on that a call must know of.
+  bool hasMode() const {
+    return nb::cast<int>(nb::getattr(forwardMode, level)) >= 0 ||
+           std::ranges::any_of(modes, [](nb::handle isOn) {
+             return PyObject_IsTrue(isOn().ptr());
+           });
+  }
 
   nb::handle deviceOf(Device device) {
     auto found = devices.find(device.gpu);
@@ -77,8 +111,23 @@ struct Torch : Library {
   }
 
   nb::object tensorType = module.attr("Tensor");
+  nb::object parameterType = module.attr("nn").attr("Parameter");
+  nb::object native = module.attr("_C");
   nb::object currentStream =
-      nb::getattr(module.attr("_C"), "_cuda_getCurrentRawStream", nb::none());
+      nb::getattr(native, "_cuda_getCurrentRawStream", nb::none());
+  nb::object currentGpu = nb::getattr(native, "_cuda_getDevice", nb::none());
+  /// What Inductor allocates with, on the CPU and on the current GPU.
+  nb::object compiler =
+      nb::getattr(native.attr("_dynamo"), "guards", nb::none());
+  nb::object emptyOnCpu =
+      nb::getattr(compiler, "_empty_strided_cpu", nb::none());
+  nb::object emptyOnGpu =
+      nb::getattr(compiler, "_empty_strided_cuda", nb::none());
+  const DLPackExchange *exchange = nullptr;
+  std::vector<nb::object> modes;
+  nb::object forwardMode = module.attr("autograd").attr("forward_ad");
+  nb::object level = intern("_current_level"),
+             requiresGrad = intern("requires_grad");
   nb::object keywords = nb::make_tuple(dtype, intern("device"));
   nb::object dataPointer = intern("data_ptr"), shape = intern("shape"),
              stride = intern("stride"), getDevice = intern("get_device"),
@@ -157,8 +206,24 @@ Tensor Converter::fromTorch(nb::handle object) {
     return nb::getattr(object, name).is(Py_True);
   };
   sawTorch = true;
+  if (callMethod(object, torch.isNegated).is(Py_True))
+    throw Error(ErrorKind::Value,
+                "is a lazily negated view; pass its resolve_neg()");
   Tensor tensor;
   tensor.dtype = torch.dtypeOf(object);
+  // DLPack does without Python's calls. What it refuses is told apart below.
+  if (DLTensor view{.device = {kDLCPU}};
+      torch.exchange && torch.isOrdinary(object)) {
+    if (torch.exchange->view(object.ptr(), &view) != 0) {
+      PyErr_Clear();
+    } else if (view.device.device_type <= kDLCUDAHost) {
+      checkedRank(view.ndim);
+      tensor = view;
+      tensor.handle = object.ptr();
+      device = tensor.device.isGpu() ? tensor.device : device;
+      return tensor;
+    }
+  }
   tensor.handle = object.ptr();
   nb::object shape = nb::getattr(object, torch.shape);
   nb::object strides = callMethod(object, torch.stride);
@@ -169,9 +234,6 @@ Tensor Converter::fromTorch(nb::handle object) {
     tensor.strides[axis] = nb::cast<std::int64_t>(
         nb::handle(PyTuple_GetItem(strides.ptr(), axis)));
   }
-  if (callMethod(object, torch.isNegated).is(Py_True))
-    throw Error(ErrorKind::Value,
-                "is a lazily negated view; pass its resolve_neg()");
 
   if (is(torch.isCuda))
     device =
@@ -285,11 +347,15 @@ nb::object Converter::toObject(const Value &value) {
       value);
 }
 
+static nb::object tupleOf(std::span<const std::int64_t> integers) {
+  nb::object tuple = checked(PyTuple_New(integers.size()));
+  for (std::size_t i = 0; i < integers.size(); ++i)
+    PyTuple_SetItem(tuple.ptr(), i, nb::int_(integers[i]).release().ptr());
+  return tuple;
+}
+
 Tensor Converter::allocate(Tensor layout) {
-  nb::object shape = checked(PyTuple_New(layout.rank));
-  for (int axis = 0; axis < layout.rank; ++axis)
-    PyTuple_SetItem(shape.ptr(), axis,
-                    nb::int_(layout.shape[axis]).release().ptr());
+  nb::object shape = tupleOf(layout.extents());
   auto dtype = static_cast<std::size_t>(layout.dtype);
   if (!sawTorch) {
     NumPy &numpy = library<NumPy>();
@@ -299,10 +365,20 @@ Tensor Converter::allocate(Tensor layout) {
     return fromNumPy(array);
   }
   Torch &torch = library<Torch>();
-  std::array arguments{shape.ptr(), nb::handle(torch.dtypes[dtype]).ptr(),
-                       torch.deviceOf(layout.device).ptr()};
-  nb::object tensor = checked(PyObject_Vectorcall(
-      torch.empty.ptr(), arguments.data(), 1, torch.keywords.ptr()));
+  nb::handle quick =
+      layout.device.isGpu() ? torch.emptyOnGpu : torch.emptyOnCpu;
+  nb::object tensor;
+  if (!quick.is_none() &&
+      (!layout.device.isGpu() ||
+       nb::cast<int>(torch.currentGpu()) == layout.device.gpu)) {
+    tensor = quick(shape, tupleOf(std::span(layout.strides).first(layout.rank)),
+                   torch.dtypes[dtype]);
+  } else {
+    std::array arguments{shape.ptr(), nb::handle(torch.dtypes[dtype]).ptr(),
+                         torch.deviceOf(layout.device).ptr()};
+    tensor = checked(PyObject_Vectorcall(torch.empty.ptr(), arguments.data(), 1,
+                                         torch.keywords.ptr()));
+  }
   alive.push_back(tensor);
   layout.handle = tensor.ptr();
   layout.data = PyLong_AsVoidPtr(callMethod(tensor, torch.dataPointer).ptr());
@@ -313,6 +389,33 @@ void *Converter::stream() const {
   if (!device.isGpu())
     return nullptr;
   return PyLong_AsVoidPtr(library<Torch>().currentStream(device.gpu).ptr());
+}
+
+static bool isPlain(nb::handle object, bool &sawTorch) {
+  PyObject *raw = object.ptr();
+  if (PyTuple_CheckExact(raw))
+    return std::all_of(object.begin(), object.end(), [&](nb::handle item) {
+      return isPlain(item, sawTorch);
+    });
+  if (object.is_none() || PyLong_Check(raw) || PyFloat_Check(raw) ||
+      PyUnicode_Check(raw))
+    return true;
+  if (!isTensorOf<Torch>(object))
+    return isTensorOf<NumPy>(object);
+  sawTorch = true;
+  return library<Torch>().isOrdinary(object) &&
+         nb::getattr(object, library<Torch>().requiresGrad).is(Py_False);
+}
+
+bool isPlainCall(const nb::tuple &positional, const nb::dict &named) {
+  bool sawTorch = false;
+  for (nb::handle object : positional)
+    if (!isPlain(object, sawTorch))
+      return false;
+  for (auto [name, object] : named)
+    if (!isPlain(object, sawTorch))
+      return false;
+  return !sawTorch || !library<Torch>().hasMode();
 }
 
 static void addTensors(Value &value, std::vector<Tensor *> &tensors) {

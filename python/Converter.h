@@ -40,6 +40,10 @@ private:
   std::vector<nb::object> alive;
 };
 
+/// Whether the arguments are only literals, and tensors that need no gradient,
+/// while none of PyTorch's modes is on. Such a call needs nothing of Python.
+bool isPlainCall(const nb::tuple &positional, const nb::dict &named);
+
 /// The tensors among the named arguments, in order and depth first.
 std::vector<Tensor *> tensorsOf(Arguments &arguments);
 

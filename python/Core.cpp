@@ -27,9 +27,7 @@ static void printLine(std::string_view line) {
 }
 
 static Results run(Converter &converter, const Kernel &kernel,
-                   const nb::tuple &positional, const nb::dict &named,
-                   CallOptions options = {}) {
-  Arguments arguments = converter.toArguments(kernel, positional, named);
+                   const Arguments &arguments, CallOptions options) {
   options.stream = converter.stream();
   options.print = printLine;
   options.allocate = [&](const Tensor &layout) {
@@ -38,6 +36,31 @@ static Results run(Converter &converter, const Kernel &kernel,
   };
   nb::gil_scoped_release released;
   return kernel(arguments, options);
+}
+
+static Results run(Converter &converter, const Kernel &kernel,
+                   const nb::tuple &positional, const nb::dict &named,
+                   CallOptions options = {}) {
+  return run(converter, kernel,
+             converter.toArguments(kernel, positional, named),
+             std::move(options));
+}
+
+/// Makes a plain call, or else returns NotImplemented. With `watched`, it also
+/// leaves to Python a call whose last positional tensor starts the one before.
+static nb::object callPlainly(const Kernel &kernel, const nb::tuple &positional,
+                              const nb::dict &named, bool watched) {
+  if (!isPlainCall(positional, named))
+    return nb::not_implemented();
+  Converter converter;
+  Arguments arguments = converter.toArguments(kernel, positional, named);
+  if (std::span values = arguments.positional; watched && values.size() > 1) {
+    const auto *part = std::get_if<Tensor>(&values.back());
+    const auto *whole = std::get_if<Tensor>(&values[values.size() - 2]);
+    if (part && whole && isPrefix(*part, *whole))
+      return nb::not_implemented();
+  }
+  return Converter::toObject(run(converter, kernel, arguments, {}).value);
 }
 
 /// A file's name, or a line of it, need not be UTF-8.
@@ -227,6 +250,7 @@ static void bindKernel(nb::module_ &module) {
              return Converter::toObject(
                  run(converter, self, positional, named).value);
            })
+      .def("call_plainly", &callPlainly)
       .def("call_with_names",
            [](const Kernel &self, Named named, Positional memory) {
              Converter converter;

@@ -48,7 +48,7 @@ class Operation:
 
     def backward(self, kept: Named, upstream: Named, needs: Named) -> Named:
         """The gradients of `wrt`, from those of the results. `needs` has a bool for each leaf of each argument."""
-        raise NotImplementedError
+        return {}
 
     def check_needs(self, needs: Named, remedy: str) -> None:
         for name, wanted in needs.items():

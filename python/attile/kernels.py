@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from attile import _core
-from attile._frameworks import is_tensor, survey
+from attile._frameworks import is_compiling, is_tensor, survey
 from attile.errors import ArgumentTypeError, ArgumentValueError, CheckError, SourceError, _NoSuchFunctionError
 from attile.functions import Function, identify, parsed_by_name, resolve
 
@@ -88,6 +88,10 @@ class Kernel(Function):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs where the tensors are: in the interpreter, or on the framework's current stream."""
+        if not is_compiling() and self._fixed and not self._fixed.mutated:
+            result = self._fixed.native.call_plainly(args, kwargs, False)
+            if result is not NotImplemented:
+                return result
         name, captured = identify(self)
         if tracer := survey((*args, *kwargs.values(), *captured.values()))[0]:
             return tracer.apply(("kernel", name), by_name(name, args, kwargs) | captured)

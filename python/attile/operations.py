@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypedDict, Unpack
 
 from attile import _core
-from attile._frameworks import Named, autocast, is_tensor, is_torch, leaves
-from attile.autograd import Operation, apply
+from attile._frameworks import Named, autocast, is_compiling, is_tensor, is_torch, leaves
+from attile.autograd import Operation, apply, operation_of
 from attile.errors import ArgumentValueError
 from attile.functions import Function, Reference, identify
 from attile.kernels import library
@@ -105,6 +105,10 @@ def attention(
     Every option combines with every other; docs/attention.md describes them. With `return_lse` the result is
     `(out, lse)`. Both have gradients, by q, k, v, `bias`, `sinks` and the tensors that `score` reads.
     """
+    if not (is_compiling() or options.get("dropout")):
+        results = operation_of(("attention",)).version.native.call_plainly((q, k, v), options, True)  # type: ignore[arg-type]
+        if results is not NotImplemented:
+            return results[:2] if return_lse else results[0]
     arguments: Named = {"q": q, "k": k, "v": v, **options}
     for name in "score", "keep":
         if name in options and isinstance(arguments[name], (Function, types.FunctionType)):

@@ -94,6 +94,14 @@ def test_opcheck(device, case):
     torch.library.opcheck(*calls.seen[-1])
 
 
+def test_a_dispatch_mode_sees_a_call_that_has_no_gradient():
+    torch.use_deterministic_algorithms(False)
+    inputs = [x.detach() for x in tensors("cpu")]
+    with Calls() as calls:
+        attile.attention(*inputs), mine.forward(*inputs, 1.0)
+    assert [str(operator) for operator, _ in calls.seen] == ["attile.attention.default", "attile.call.default"]
+
+
 def test_compile_matches_eager(device):
     def layer(q, k, v):
         parts = [attile.attention(2 * q, k[:, i::2], v[:, i::2], scale=0.25, return_lse=True) for i in (0, 1)]
@@ -145,7 +153,12 @@ def test_compile_follows_what_a_score_captures(device):
     inputs, traced = tensors(device), compiled(layer)
     for cap in 5.0, 2.0:  # noqa: B007
         table = torch.randn_like(table).requires_grad_()
-        close(*(both_passes(one, *inputs, leaves=[*inputs, table]) for one in (traced, layer)))
+        (*actual, dtable), (*expected, total) = (
+            both_passes(f, *inputs, leaves=[*inputs, table]) for f in (traced, layer)
+        )
+        close(actual, expected)
+        # The lanes of one atomic addition meet in any order.
+        torch.testing.assert_close(dtable, total)
 
 
 def test_compile_a_kernel_of_ones_own(device):
@@ -204,8 +217,10 @@ def test_autocast(device, trace):
         return attile.attention(q, k, v) + attend(q, k, v, 0.5)[0]
 
     q, k, v = tensors(device, dtype=torch.float32)
+    torch.use_deterministic_algorithms(False)
     with torch.autocast(device, torch.bfloat16):
         out = trace(layer)(q, k, v.bfloat16())
+        assert attile.attention(q.detach(), k.detach(), v.detach()).dtype == torch.bfloat16
     close(out, layer(q.bfloat16(), k.bfloat16(), v.bfloat16()))
     assert torch.autograd.grad(out.sum(), q)[0].dtype == torch.float32
 
@@ -234,15 +249,16 @@ def test_a_checkpointing_policy_can_save_attention(saved):
 
 def test_a_tangent_is_refused_and_not_dropped():
     q, k, v = (x.detach() for x in tensors("cpu"))
+    torch.use_deterministic_algorithms(False)
     with forward_ad.dual_level(), pytest.raises(ValueError, match="no forward-mode"):
         attile.attention(forward_ad.make_dual(q, q), k, v)
 
 
 def test_deterministic_algorithms_reach_a_kernel():
-    asks = attile.parse("@kernel\ndef asks(deterministic: Const = False):\n    return deterministic").asks
-    assert asks()
+    asks = attile.parse("@kernel\ndef asks(x, deterministic: Const = False):\n    return deterministic").asks
+    assert asks(torch.ones(1))
     torch.use_deterministic_algorithms(False)
-    assert not asks()
+    assert not asks(torch.ones(1))
 
 
 @pytest.mark.gpu
