@@ -93,10 +93,11 @@ public:
   Expected<> schedule(std::string_view arch) {
     std::optional<lowering::Target> target = lowering::findTarget(arch);
     if (!target)
-      return fail(ErrorKind::Value,
-                  fmt::format("attile cannot compile for '{}'; an H100 or an "
-                              "H200 is sm_90a",
-                              arch));
+      return fail(
+          ErrorKind::Value,
+          fmt::format("attile cannot compile for '{}', but for sm_80, sm_86, "
+                      "sm_89, sm_90a (an H100 or an H200), sm_100 and sm_120",
+                      arch));
     return diagnostics.check(lowering::schedule(launch, *target), launch);
   }
 

@@ -65,8 +65,13 @@ int64_t alignmentOf(RingType ring);
 /// The bytes that a ring's barriers take. They follow the slots of all rings.
 int64_t barrierBytes(RingOp ring);
 
-/// Whether the copy engine fills the ring, or one thread does.
-inline bool hasOneWriter(RingOp ring) { return ring.getWriters() == 1; }
+/// Whether the ring's readers wait only for another role, or for copies.
+inline bool isSupplied(RingOp ring) {
+  return ring.getWriters() == 1 || ring.getSupplied();
+}
+inline bool isCopiedInto(RingOp ring) {
+  return llvm::any_of(ring->getUsers(), llvm::IsaPred<CopyInOp>);
+}
 
 } // namespace attile::sched
 

@@ -77,18 +77,21 @@ def Sched_RingOp : Sched_Op<"ring", [HasParent<"::attile::tile::LaunchOp">,
     Each slot has two barriers. A phase of `full` ends after `writers` arrivals,
     and a phase of `free` after `readers`; a ring with neither has no barriers.
     Every warp arrives for itself, so a group counts four. The slots start
-    `offset` bytes into shared memory, and hold garbage at first.
+    `offset` bytes into shared memory, and hold garbage at first. A ring is
+    `supplied` if those that read it never write it, and so never wait for each
+    other.
 
     ```mlir
     %keys = sched.ring "k" slots 2 writers 1 readers 8 at 32768 : <128x128xbf16>
     ```
   }];
   let arguments = (ins StrAttr:$name, ConfinedAttr<I32Attr, [IntPositive]>:$slots,
-                       I32Attr:$writers, I32Attr:$readers, OptionalAttr<I32Attr>:$offset);
+                       I32Attr:$writers, I32Attr:$readers, OptionalAttr<I32Attr>:$offset,
+                       UnitAttr:$supplied);
   let results = (outs Sched_RingType:$result);
   let assemblyFormat = [{
     $name `slots` $slots `writers` $writers `readers` $readers (`at` $offset^)?
-    attr-dict `:` type($result)
+    (`supplied` $supplied^)? attr-dict `:` type($result)
   }];
   let hasVerifier = 1;
 }
@@ -186,14 +189,15 @@ def Sched_WindowOp : Sched_Op<"window", [Pure]> {
   let summary = "names a part of a slot";
   let description = [{
     `offsets` is its corner in the slot. If `transposed`, the window's rows are
-    the slot's columns. It lies wholly inside the slot.
+    the slot's columns. It lies wholly inside the slot. If `padded`, it reaches
+    past the tile that is there, into bytes that may never have been written.
   }];
   let arguments = (ins Sched_RingType:$ring, I32:$slot, Variadic<I32>:$offsets,
-                       UnitAttr:$transposed);
+                       UnitAttr:$transposed, UnitAttr:$padded);
   let results = (outs Sched_WindowType:$result);
   let assemblyFormat = [{
-    $ring `[` $slot `]` `at` `(` $offsets `)` (`transposed` $transposed^)? attr-dict
-    `:` type($ring) `->` type($result)
+    $ring `[` $slot `]` `at` `(` $offsets `)` (`transposed` $transposed^)?
+    (`padded` $padded^)? attr-dict `:` type($ring) `->` type($result)
   }];
   let hasVerifier = 1;
 }
@@ -250,17 +254,23 @@ def Sched_CopyInOp : Sched_Op<"copy_in", [AttrSizedOperandSegments, Tile_Access,
                                           Sched_Ordered]> {
   let summary = "starts to copy a box of a view into a slot";
   let description = [{
-    The box has the slot's shape. Positions that are not valid, or are outside
-    the view, become zero; neither is an error. The copy is one arrival at the
-    slot's `full` barrier, made when the data has landed.
+    The box has the slot's shape, or else the shape `part`, and then lands from
+    `row` on. Positions that are not valid, or are outside the view, become zero;
+    neither is an error. The copy is one arrival at the slot's `full` barrier,
+    made when the data has landed. Where a GPU has no copy engine, it is a whole
+    group that starts the copy, and not a lone thread.
   }];
   let arguments = !con((ins Tile_ViewType:$view), Tile_BoxOperands,
-                       (ins Sched_RingType:$ring, I32:$slot));
+                       (ins Sched_RingType:$ring, I32:$slot, OptionalAttr<DenseI64ArrayAttr>:$part,
+                            DefaultValuedAttr<I32Attr, "0">:$row));
   let assemblyFormat = Tile_BoxFormat # [{
-    `to` $ring `[` $slot `]` attr-dict `:` qualified(type($view)) `,` type($ring)
+    `to` $ring `[` $slot `]` (`part` $part^)? (`from` $row^)? attr-dict
+    `:` qualified(type($view)) `,` type($ring)
   }];
   let extraClassDeclaration = [{
-    ::llvm::ArrayRef<int64_t> getBox() { return getRing().getType().getShape(); }
+    ::llvm::ArrayRef<int64_t> getBox() {
+      return getPart().value_or(getRing().getType().getShape());
+    }
   }];
   let hasVerifier = 1;
 }

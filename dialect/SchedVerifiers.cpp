@@ -62,7 +62,7 @@ LogicalResult RoleOp::verifyRegions() {
         llvm::any_of(op->getResultTypes(), llvm::IsaPred<RankedTensorType>);
     if (getGroups() == 0 && (holdsTile || isa<MeetOp, CopyOutOp>(op)))
       return op->emitOpError("needs a role of whole groups");
-    if (getGroups() != 0 && isa<CopyInOp, DrawOp>(op))
+    if (getGroups() != 0 && isa<DrawOp>(op))
       return op->emitOpError("needs a role of one thread");
     return WalkResult::advance();
   });
@@ -106,6 +106,10 @@ LogicalResult ScatterOp::verify() {
 LogicalResult CopyInOp::verify() {
   if (failed(verifyHasBarriers(*this, getRing())))
     return failure();
+  ArrayRef<int64_t> slot = getRing().getType().getShape();
+  if (!llvm::equal(getBox(), slot, std::less_equal<>()) ||
+      getBox().front() + getRow() > slot.front())
+    return emitOpError("reaches outside its slot");
   return tile::verifyBox(*this, getRing().getType().getElementType());
 }
 

@@ -351,11 +351,17 @@ private:
           result.flag = op.getPass();
           result.count = op.getGroups();
         })
-        .Case([&](sched::WindowOp op) { result.flag = op.getTransposed(); })
+        .Case([&](sched::WindowOp op) {
+          result.flag = op.getTransposed();
+          result.count = op.getPadded();
+        })
         .Case([&](sched::ReadOp op) { result.count = layout(op); })
         .Case([&](sched::WriteOp op) { result.count = layout(op.getValue()); })
         .Case([&](sched::DotWaitOp op) { result.count = op.getPending(); })
-        .Case([&](sched::CopyInOp op) { result.box = box(op); })
+        .Case([&](sched::CopyInOp op) {
+          result.box = box(op);
+          result.count = op.getRow();
+        })
         .Case([&](sched::CopyOutOp op) {
           noteWritten(op.getView());
           result.box = box(op);

@@ -260,8 +260,8 @@ struct Sched {
   int ring = -1;
   /// Its one flag, if it has one: `free`, `pass`, `transposed` or `add`.
   bool flag = false;
-  /// A meeting's `groups`, a wait's `pending`, or a number for the layout of
-  /// the tile that is read or written.
+  /// A meeting's `groups`, a wait's `pending`, a window's `padded`, a copy's
+  /// `row`, or a number for the layout of the tile that is read or written.
   int count = 0;
   std::optional<Box> box;
 };

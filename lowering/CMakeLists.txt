@@ -4,6 +4,7 @@ attile_layer(attile-lowering MLIR
     GridOrder.cpp
     Intervals.cpp
     Layouts.cpp
+    PartitionBuffers.cpp
     PartitionExchange.cpp
     PartitionMemory.cpp
     PartitionTiles.cpp
@@ -15,6 +16,7 @@ attile_layer(attile-lowering MLIR
     SchedAllocate.cpp
     SchedOverlapDots.cpp
     SchedPartition.cpp
+    SchedPrefetch.cpp
     SchedRotate.cpp
     SchedSplitRoles.cpp
     SchedTrail.cpp
@@ -27,5 +29,6 @@ attile_layer(attile-lowering MLIR
     TileFindTrend.cpp
     TileFuse.cpp
     TileGuardMasks.cpp
+    TileSink.cpp
   USES attile-dialect MLIRPass MLIRTransforms)
 attile_tablegen(attile-lowering Passes.td Passes.h.inc -gen-pass-decls -name Lowering)

@@ -52,16 +52,28 @@ static Team choosePlain(tile::GridOp grid) {
 }
 
 Team Team::choose(tile::GridOp grid) {
-  int64_t bands = 0, columns = 0;
+  int64_t bands = 0, columns = 0, allColumns = 0;
   grid.walk([&](tile::DotOp dot) {
     bands = std::max(bands,
                      divideCeilSigned(dot.getType().getDimSize(0), BandRows));
     columns = std::max(columns, dot.getType().getDimSize(1));
+    if (!dot.getAcc() || !dot.getAcc().getDefiningOp<tile::DotOp>())
+      allColumns += dot.getType().getDimSize(1);
   });
   if (bands == 0)
     return choosePlain(grid);
+  // One band is split by columns if its sums would crowd one group's registers.
+  // Each group must then do the whole of a softmax step, so that takes more.
+  constexpr int64_t CrowdedColumns = 320;
+  bool hasSoftmax =
+      grid.walk([](tile::SoftmaxStepOp) { return WalkResult::interrupt(); })
+          .wasInterrupted();
   if (bands == 1)
-    return {columns > BandColumns ? 2 : 1, 0};
+    return {columns > BandColumns ||
+                    (!hasSoftmax && allColumns >= CrowdedColumns)
+                ? 2
+                : 1,
+            0};
   return {bands % 3 == 0 && bands % 2 != 0 ? 3 : 2, 0};
 }
 

@@ -83,6 +83,8 @@ void Partitioner::once(Emitter &emit, const Layout &layout,
 
 Value Partitioner::make(Operation *op, const Layout &layout) {
   Value whole = op->getResult(0);
+  if (routes.isCopied(op))
+    return readCopy(whole, layout);
   RankedTensorType type = typeOf(whole, layout);
   Emitter emit(op);
   // The same operation on shares of its operands, which have `theirs`.

@@ -23,10 +23,12 @@ namespace attile::lowering {
 
 /// The attribute of a partitioned grid that says how many groups run its body.
 constexpr llvm::StringLiteral GroupsAttribute = "sched.groups";
+/// Marks the operations in it that are the converter's, and not theirs.
+constexpr llvm::StringLiteral ConverterAttribute = "sched.converter";
 
 class Partitioner {
 public:
-  Partitioner(tile::GridOp grid, int64_t sharedBytes, Thrift thrift);
+  Partitioner(tile::GridOp grid, Means means);
   void run();
   void explain() const { routes.explain(); }
 
@@ -73,18 +75,26 @@ private:
                   Addressing address);
   static Value rowMajor(Emitter &emit, mlir::ValueRange positions, Shape shape);
 
-  // PartitionMemory.cpp: loads, stores, and the operands of dots.
+  // PartitionMemory.cpp: loads and stores.
+  static void clip(Emitter &emit, tile::AccessOpInterface access,
+                   unsigned range, int64_t size);
   Value makeLoad(tile::LoadOp op, const Layout &layout);
   Value makeGather(tile::GatherOp op, const Layout &layout);
   void makeStore(tile::StoreOp op);
   void makeCopyOut(tile::StoreOp op, const Layout &layout);
   void makeScatter(tile::ScatterOp op);
-  Value makeDot(tile::DotOp op);
-  Buffered &buffer(Value whole, tile::DotOp user = {});
-  Value window(Emitter &emit, Slot slot, Shape shape, const Layout &layout,
-               bool transposed = false);
   void narrowToShare(Emitter &emit, tile::AccessOpInterface access, Shape shape,
                      const Layout &layout);
+
+  // PartitionBuffers.cpp: tiles that lie in rings, and the dots that read them.
+  Value makeDot(tile::DotOp op);
+  Value readCopy(Value whole, const Layout &layout);
+  Buffered &buffer(Value whole, tile::DotOp user = {});
+  Slot fillByCopies(Value whole);
+  Slot fillByConverter(Value whole);
+  Slot fillFromRegisters(Value whole, tile::DotOp user);
+  Value window(Emitter &emit, Slot slot, Shape shape, const Layout &layout,
+               bool transposed = false);
   void guardBuffers();
 
   tile::GridOp grid;
@@ -96,7 +106,9 @@ private:
   sched::RingOp scratch;
   llvm::DenseMap<mlir::Type, sched::RingOp> staging, sharedOperands;
   llvm::DenseMap<Value, std::map<Layout, Value>> shares;
-  llvm::MapVector<Value, std::unique_ptr<Buffered>> buffers;
+  llvm::MapVector<std::pair<Value, mlir::Operation *>,
+                  std::unique_ptr<Buffered>>
+      buffers;
 };
 
 } // namespace attile::lowering

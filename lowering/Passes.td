@@ -30,12 +30,20 @@ def TileGuardMasksPass : LaunchPass<"tile-guard-masks",
 def TileExpandHiddenPass : LaunchPass<"tile-expand-hidden",
   "Replace tile.hidden with scalar code on intervals">;
 
+def TileSinkPass : LaunchPass<"tile-sink",
+  "Move what only one branch needs into that branch">;
+
 //===----------------------------------------------------------------------===//
 // For GPUs, in the order that they run
 //===----------------------------------------------------------------------===//
 
+def Portable : Option<"portable", "portable", "bool", "false",
+                      "Use neither a copy engine nor asynchronous dots">;
+
 def TileDecomposePass : LaunchPass<"tile-decompose",
-  "Rewrite what the hardware lacks in terms of what it has">;
+  "Rewrite what the hardware lacks in terms of what it has"> {
+  let options = [Portable];
+}
 
 def TileCheckBoundsPass : LaunchPass<"tile-check-bounds",
   "Make the check of each access an assert, and fold slices into accesses">;
@@ -45,14 +53,17 @@ def SharedBytes : Option<"sharedBytes", "shared-bytes", "int64_t", "227 << 10",
 
 def SchedPartitionPass : SchedPass<"sched-partition",
   "Give each tile a layout and each group its share; route tiles through rings"> {
-  let options = [SharedBytes];
+  let options = [SharedBytes, Portable];
 }
 
 def SchedSplitRolesPass : SchedPass<"sched-split-roles",
-  "Divide a grid's body among a scheduler, a producer and consumers"> {
+  "Divide a grid's body among a scheduler, a producer, a converter and consumers"> {
   let options = [Option<"cacheBytes", "cache-bytes", "int64_t", "32 << 20",
-                        "How much the running blocks can share through L2">];
+                        "How much the running blocks can share through L2">, Portable];
 }
+
+def SchedPrefetchPass : SchedPass<"sched-prefetch",
+  "Where there is no producer, start each copy a step before it is needed">;
 
 def SchedRotatePass : SchedPass<"sched-rotate",
   "Issue a loop's last dot with the first dot of its next step, under a turn">;
@@ -65,7 +76,7 @@ def SchedOverlapDotsPass : SchedPass<"sched-overlap-dots",
 
 def SchedAllocatePass : SchedPass<"sched-allocate",
   "Choose the depth and the place of each ring"> {
-  let options = [SharedBytes];
+  let options = [SharedBytes, Portable];
 }
 
 #endif // ATTILE_LOWERING_PASSES_TD

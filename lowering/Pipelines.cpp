@@ -11,10 +11,16 @@ using namespace attile;
 using namespace attile::lowering;
 
 std::optional<Target> lowering::findTarget(StringRef arch) {
-  if (arch == "sm_90a")
-    return Target{
-        .arch = arch.str(), .sharedBytes = 227 << 10, .cacheBytes = 32 << 20};
-  return std::nullopt;
+  static const std::array<Target, 6> Targets{{
+      {"sm_80", 163 << 10, 24 << 20},
+      {"sm_86", 99 << 10, 4 << 20},
+      {"sm_89", 99 << 10, 32 << 20},
+      {"sm_90a", 227 << 10, 32 << 20, /*portable=*/false},
+      {"sm_100", 227 << 10, 64 << 20},
+      {"sm_120", 99 << 10, 32 << 20},
+  }};
+  const auto *found = std::ranges::find(Targets, arch, &Target::arch);
+  return found == Targets.end() ? std::nullopt : std::optional(*found);
 }
 
 static void addCleanup(OpPassManager &passes) {
@@ -30,21 +36,29 @@ static void addOptimize(OpPassManager &passes) {
   passes.addPass(createTileGuardMasksPass());
   passes.addPass(createTileExpandHiddenPass());
   addCleanup(passes);
-  passes.addPass(createControlFlowSinkPass());
+  passes.addPass(createTileSinkPass());
 }
 
 static void addSchedule(OpPassManager &passes, const Target &target) {
-  passes.addPass(createTileDecomposePass());
+  passes.addPass(createTileDecomposePass({target.portable}));
   passes.addPass(createTileCheckBoundsPass());
   addCleanup(passes);
-  passes.addPass(createSchedPartitionPass({target.sharedBytes}));
-  passes.addPass(createSchedSplitRolesPass({target.cacheBytes}));
+  passes.addPass(
+      createSchedPartitionPass({target.sharedBytes, target.portable}));
+  passes.addPass(
+      createSchedSplitRolesPass({target.cacheBytes, target.portable}));
   passes.addPass(createCSEPass());
-  passes.addPass(createSchedRotatePass());
-  passes.addPass(createSchedTrailPass());
-  addCleanup(passes);
-  passes.addPass(createSchedOverlapDotsPass());
-  passes.addPass(createSchedAllocatePass({target.sharedBytes}));
+  if (target.portable) {
+    passes.addPass(createSchedPrefetchPass());
+    addCleanup(passes);
+  } else {
+    passes.addPass(createSchedRotatePass());
+    passes.addPass(createSchedTrailPass());
+    addCleanup(passes);
+    passes.addPass(createSchedOverlapDotsPass());
+  }
+  passes.addPass(
+      createSchedAllocatePass({target.sharedBytes, target.portable}));
 }
 
 /// The verifier runs after each pass if ATTILE_VERIFY is set, as in tests.

@@ -16,6 +16,8 @@ struct Target {
   int64_t sharedBytes = 0;
   /// How much data the running blocks can share through the L2 cache.
   int64_t cacheBytes = 0;
+  /// Whether the code may use only what every GPU since Ampere has.
+  bool portable = true;
 };
 
 /// The target called `arch`, such as "sm_90a", if there is one.

@@ -13,7 +13,8 @@ sched::RingOp lowering::declareRing(Operation *before, Location loc,
   OpBuilder builder(before);
   auto ring = sched::RingOp::create(
       builder, loc, sched::RingType::get(loc.getContext(), shape, element),
-      name, /*slots=*/1, writers, readers, /*offset=*/nullptr);
+      name, /*slots=*/1, writers, readers, /*offset=*/nullptr,
+      /*supplied=*/false);
   grow(ring, shape);
   return ring;
 }

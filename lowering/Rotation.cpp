@@ -24,7 +24,7 @@ std::optional<Rotation> Rotation::of(scf::ForOp loop) {
     auto wait = dyn_cast<sched::WaitOp>(op);
     bool waitsForGroups =
         isa<sched::MeetOp>(op) ||
-        (wait && !sched::hasOneWriter(sched::ringOf(wait.getRing())));
+        (wait && !sched::isSupplied(sched::ringOf(wait.getRing())));
     return waitsForGroups ||
                    (isa<sched::DotOp>(op) && op->getBlock() != steps->block())
                ? WalkResult::interrupt()

@@ -1,7 +1,6 @@
 #include "lowering/Routes.h"
 
 #include "dialect/Views.h"
-#include "lowering/ScalarCode.h"
 
 #include "mlir/IR/Matchers.h"
 
@@ -20,7 +19,8 @@ Value lowering::untransposed(Value operand) {
 Value lowering::bufferedTileOf(Value operand) {
   Value tile = untransposed(operand);
   auto part = tile.getDefiningOp<tile::ExtractOp>();
-  if (!part || !part.getSource().getDefiningOp<tile::LoadOp>())
+  if (!part || !isa_and_present<tile::LoadOp, tile::ConcatOp, arith::ExtFOp>(
+                   part.getSource().getDefiningOp()))
     return tile;
   // A dot sums over 16 at a time, and past the part it would not find zeros.
   for (auto [size, whole, offset, step] : llvm::zip_equal(
@@ -29,6 +29,25 @@ Value lowering::bufferedTileOf(Value operand) {
     if (offset != 0 || step != 1 || (size != whole && size % 16 != 0))
       return tile;
   return part.getSource();
+}
+
+SmallVector<tile::LoadOp> lowering::piecesOf(Value tile) {
+  if (auto load = tile.getDefiningOp<tile::LoadOp>())
+    return {load};
+  auto stack = tile.getDefiningOp<tile::ConcatOp>();
+  if (!stack || stack.getAxis() != 0 || stack.getType().getRank() != 2 ||
+      stack.getType().getDimSize(0) % 16 != 0)
+    return {};
+  // Each starts where the swizzle does.
+  SmallVector<tile::LoadOp> pieces;
+  for (Value part : stack.getParts()) {
+    auto load = part.getDefiningOp<tile::LoadOp>();
+    if (!load || !load->hasOneUse() || load->getBlock() != stack->getBlock() ||
+        load.getBox().front() % 8 != 0)
+      return {};
+    pieces.push_back(load);
+  }
+  return pieces;
 }
 
 static bool isInLoop(Operation *op) {
@@ -89,14 +108,20 @@ static StringRef findObstacle(tile::AccessOpInterface access, bool rowsAreWhole,
   return {};
 }
 
-static StringRef findObstacle(tile::LoadOp load, const ScalarCode &scalars) {
-  if (tile::isWritten(load.getView()))
-    return "the same launch writes it";
-  if (!scalars.canRun(load))
-    return "what is loaded depends on the value of a tile";
-  // A dot sums over 16 at a time, so it must find zeros past a shorter tile.
-  return findObstacle(load, load.getBox().front() % 16 == 0,
-                      load.getBox().back() % 16 == 0);
+static StringRef findObstacle(Value tile, const ScalarCode &scalars) {
+  for (tile::LoadOp load : piecesOf(tile)) {
+    if (tile::isWritten(load.getView()))
+      return "the same launch writes it";
+    if (!scalars.canRun(load))
+      return "what is loaded depends on the value of a tile";
+    // A dot sums over 16 at a time, so it must find zeros past a shorter tile.
+    StringRef obstacle =
+        findObstacle(load, tile::shapeOf(tile.getType()).front() % 16 == 0,
+                     load.getBox().back() % 16 == 0);
+    if (!obstacle.empty())
+      return obstacle;
+  }
+  return {};
 }
 
 static StringRef findObstacle(tile::StoreOp store, Team team,
@@ -126,62 +151,175 @@ static int64_t footprint(Value tile) {
   return row * sched::PanelBytes * (type.getNumElements() / columns);
 }
 
+static constexpr StringRef NoRoom = "shared memory is full";
+
+bool Routes::admit(Operation *op, StringRef obstacle) {
+  auto access = cast<tile::AccessOpInterface>(
+      isa<tile::ConcatOp>(op) ? op->getOperand(0).getDefiningOp() : op);
+  if (obstacle.empty())
+    copied.insert(op);
+  else if (access.getBox().size() > 1)
+    remarks.emplace_back(
+        access.getLoc(),
+        ("'" + tile::nameOf(access.getView()) +
+         "' goes through registers and is not copied: " + obstacle)
+            .str());
+  return obstacle.empty();
+}
+
+void Routes::reserve(Value tile) {
+  if (!buffered.insert(tile))
+    return;
+  least += footprint(tile);
+  Operation *op = tile.getDefiningOp();
+  pipelined += footprint(tile) * (!op || isInLoop(op) ? 2 : 1);
+}
+
+void Routes::routeOperands(tile::GridOp grid, const Layouts &layouts) {
+  SmallVector<tile::DotOp> dots;
+  grid.walk([&](tile::DotOp dot) { dots.push_back(dot); });
+  bool hasOneBuffer = means.thrift == Thrift::OneBuffer;
+  DenseSet<Value> tried;
+  auto tryCopy = [&](Value tile) {
+    if (!piecesOf(tile).empty() && tried.insert(tile).second)
+      admit(tile.getDefiningOp(),
+            hasOneBuffer ? NoRoom : findObstacle(tile, scalars));
+    return isCopied(tile.getDefiningOp());
+  };
+  // A left operand that outlives a step holds its registers all through the
+  // loop.
+  constexpr int64_t MostHeldBytes = 128;
+  auto isHeld = [](tile::DotOp dot) {
+    auto loop = dot->getParentOfType<LoopLikeOpInterface>();
+    return loop && loop.isDefinedOutsideOfLoop(bufferedTileOf(dot.getA()));
+  };
+  DenseSet<Value> held;
+  int64_t heldBytes = 0;
+  for (tile::DotOp dot : dots)
+    if (Value a = bufferedTileOf(dot.getA());
+        isHeld(dot) && held.insert(a).second)
+      heldBytes += footprint(a) / (team.groups * sched::ThreadsPerGroup);
+
+  for (tile::DotOp dot : dots) {
+    Layout natural = layouts.natural(dot.getA());
+    bool liesRight =
+        natural.empty() || natural == Layout{layouts.natural(dot)[0], 'c'};
+    Value a = bufferedTileOf(dot.getA()), b = bufferedTileOf(dot.getB());
+    bool crowds = isHeld(dot) && heldBytes > MostHeldBytes &&
+                  means.thrift == Thrift::None;
+    // The tensor cores would want 8-bit floats in another order of registers.
+    if (tryCopy(a) || dot.getA().getType().getElementTypeBitWidth() == 8 ||
+        (!hasOneBuffer && (crowds || !liesRight))) {
+      leftInBuffer.insert(dot);
+      reserve(a);
+    }
+    tryCopy(b);
+    reserve(b);
+  }
+}
+
+/// The converter takes an operand that a loop computes, element by element,
+/// from tiles that can be copied, if nothing else needs them or what lies
+/// between. It has few operations, each of which keeps a buffer's padding zero.
+void Routes::findConversions() {
+  auto isConversion =
+      llvm::IsaPred<arith::ExtFOp, arith::TruncFOp, arith::SIToFPOp,
+                    arith::AddFOp, arith::SubFOp, arith::MulFOp>;
+  // Whether dots read `value` only from a buffer.
+  auto isOnlyBuffered = [&](auto &self, OpOperand &use) -> bool {
+    Operation *user = use.getOwner();
+    if (auto dot = dyn_cast<tile::DotOp>(user))
+      return buffered.contains(bufferedTileOf(use.get())) &&
+             (&use == &dot.getBMutable() ||
+              (&use == &dot.getAMutable() && readsLeftFromBuffer(dot)));
+    return (isa<tile::TransposeOp>(user) ||
+            (isa<tile::ExtractOp>(user) &&
+             bufferedTileOf(user->getResult(0)) == use.get())) &&
+           llvm::all_of(user->getUses(), [&](OpOperand &further) {
+             return self(self, further);
+           });
+  };
+  for (Value operand : llvm::to_vector(buffered)) {
+    Operation *root = operand.getDefiningOp();
+    if (!root || !isConversion(root) || !isInLoop(root) ||
+        isConverted(operand) || tile::shapeOf(operand.getType())[0] % 16 != 0)
+      continue;
+    SetVector<Value> web;
+    web.insert(operand);
+    SmallVector<Value> sources;
+    int64_t bytes = 0;
+    bool isClosed = true;
+    for (size_t next = 0; isClosed && next < web.size(); ++next) {
+      Value value = web[next];
+      Operation *op = value.getDefiningOp();
+      if (!op || op->getBlock() != root->getBlock()) {
+        isClosed = false;
+      } else if (isConversion(op)) {
+        web.insert_range(op->getOperands());
+      } else {
+        isClosed = !piecesOf(value).empty() && !buffered.contains(value) &&
+                   findObstacle(value, scalars).empty();
+        sources.push_back(value);
+        bytes += footprint(value);
+      }
+      for (OpOperand &use : value.getUses())
+        if (isConversion(use.getOwner()))
+          web.insert(use.getOwner()->getResult(0));
+        else
+          isClosed &= isOnlyBuffered(isOnlyBuffered, use);
+    }
+    if (!isClosed || least + bytes > means.sharedBytes)
+      continue;
+    converted.insert_range(web);
+    for (Value source : sources) {
+      copied.insert(source.getDefiningOp());
+      reserve(source);
+    }
+  }
+}
+
 Routes::Routes(tile::GridOp grid, Team team, const Layouts &layouts,
-               int64_t sharedBytes, Thrift thrift) {
+               Means given)
+    : team(team), means(given), scalars(grid) {
   if (team.lanes != 0)
     return;
-  if (thrift != Thrift::None)
-    sharedBytes = 0;
-  auto admit = [&](tile::AccessOpInterface access, StringRef obstacle) {
-    if (obstacle.empty())
-      copied.insert(access);
-    else if (access.getBox().size() > 1)
-      remarks.emplace_back(
-          access.getLoc(),
-          ("'" + tile::nameOf(access.getView()) +
-           "' goes through registers and not the copy engine: " + obstacle)
-              .str());
-    return obstacle.empty();
-  };
-  constexpr StringRef NoRoom = "shared memory is full";
-
-  // Operands of dots come first. `least` gives every ring one slot, and
-  // `pipelined` gives a second to those in loops.
-  ScalarCode scalars(grid);
-  int64_t least = ReservedBytes, pipelined = ReservedBytes;
-  DenseSet<Value> buffered;
-  auto reserve = [&](Value tile) {
-    least += footprint(tile);
-    Operation *op = tile.getDefiningOp();
-    pipelined += footprint(tile) * (!op || isInLoop(op) ? 2 : 1);
-  };
-  grid.walk([&](tile::DotOp dot) {
-    for (Value operand : {dot.getA(), dot.getB()}) {
-      Value tile = bufferedTileOf(operand);
-      auto load = tile.getDefiningOp<tile::LoadOp>();
-      bool mayStayInRegisters =
-          !load && operand == tile && operand != dot.getB();
-      if (mayStayInRegisters || !buffered.insert(tile).second)
-        continue;
-      reserve(tile);
-      if (load)
-        admit(load, thrift == Thrift::OneBuffer ? NoRoom
-                                                : findObstacle(load, scalars));
-    }
-  });
+  if (means.thrift != Thrift::None)
+    means.sharedBytes = 0;
+  routeOperands(grid, layouts);
+  // A fourth group's registers would come out of the consumers'.
+  if (!means.portable && team.groups < 3)
+    findConversions();
 
   // A load in a loop would otherwise stall the groups at every step.
-  grid.walk([&](tile::LoadOp load) {
-    if (load.getBox().empty() || !isInLoop(load) || buffered.contains(load))
+  DenseSet<Operation *> stacked;
+  grid.walk(
+      [&](tile::ConcatOp stack) { stacked.insert_range(piecesOf(stack)); });
+  grid.walk([&](Operation *op) {
+    if (!isa<tile::LoadOp, tile::ConcatOp>(op) || !isInLoop(op) ||
+        stacked.contains(op))
       return;
-    if (admit(load, least + footprint(load) > sharedBytes
-                        ? NoRoom
-                        : findObstacle(load, scalars)))
-      reserve(load);
+    Value tile = op->getResult(0);
+    if (!tile::shapeOf(tile.getType()).empty() && !piecesOf(tile).empty() &&
+        !buffered.contains(tile) &&
+        admit(op, least + footprint(tile) > means.sharedBytes
+                      ? NoRoom
+                      : findObstacle(tile, scalars)))
+      reserve(tile);
   });
+  if (means.portable)
+    return;
 
+  // A second slot matters more than staging a store, unless that is in the loop
+  // too.
+  bool storesInLoop = false;
+  grid.walk([&](tile::StoreOp store) {
+    storesInLoop |= store.getBox().size() == 2 && isInLoop(store);
+  });
   int64_t panelBytes = team.groups * team.unit('r') * sched::PanelBytes;
-  panels = std::clamp<int64_t>((sharedBytes - pipelined) / panelBytes, 0, 2);
+  panels =
+      std::clamp<int64_t>((means.sharedBytes - pipelined) / panelBytes, 0, 2);
+  if (panels == 0 && storesInLoop && least + panelBytes <= means.sharedBytes)
+    panels = 1;
   grid.walk([&](tile::StoreOp store) {
     if (store.getBox().size() == 2)
       admit(store, panels == 0 ? NoRoom

@@ -1,10 +1,12 @@
-// Chooses which loads and stores the copy engine makes. The others go straight
-// between memory and registers, which is slower but always possible.
+// Chooses which loads and stores are asynchronous copies, and how each operand
+// of a dot reaches the tensor cores. Other accesses go straight between memory
+// and registers, which is slower but always possible.
 
 #ifndef ATTILE_LOWERING_ROUTES_H
 #define ATTILE_LOWERING_ROUTES_H
 
 #include "lowering/Layouts.h"
+#include "lowering/ScalarCode.h"
 
 namespace attile::lowering {
 
@@ -16,6 +18,9 @@ mlir::Value untransposed(mlir::Value operand);
 /// The tile whose buffer holds a dot's operand. The leading part of a loaded
 /// tile needs no buffer of its own.
 mlir::Value bufferedTileOf(mlir::Value operand);
+
+/// The loads that `tile` consists of: itself, or those that it stacks.
+llvm::SmallVector<tile::LoadOp> piecesOf(mlir::Value tile);
 
 /// Whether two accesses of one grid point to `view` might meet, one a store.
 bool needsOrdering(mlir::Value view);
@@ -30,22 +35,49 @@ enum class Thrift : uint8_t {
   OneBuffer,
 };
 
+/// What the routes must make do with.
+struct Means {
+  int64_t sharedBytes = 0;
+  /// As in Pipelines.h's Target.
+  bool portable = false;
+  Thrift thrift = Thrift::None;
+};
+
 class Routes {
 public:
-  Routes(tile::GridOp grid, Team team, const Layouts &layouts,
-         int64_t sharedBytes, Thrift thrift);
+  Routes(tile::GridOp grid, Team team, const Layouts &layouts, Means means);
 
-  /// Remarks on each large access that misses the copy engine.
+  /// Remarks on each large access that is not a copy.
   void explain() const;
 
+  /// Of a store, a load, or a stack of loads.
   bool isCopied(mlir::Operation *access) const {
     return copied.contains(access);
+  }
+  /// Whether a group of its own, the *converter*, makes this operand from
+  /// copied tiles; or reads this copied tile to do so.
+  bool isConverted(mlir::Value tile) const { return converted.contains(tile); }
+  bool readsLeftFromBuffer(tile::DotOp dot) const {
+    return leftInBuffer.contains(dot);
   }
   /// How many panels of a tile a copied store stages at a time.
   int64_t stagedPanels() const { return panels; }
 
 private:
-  llvm::DenseSet<mlir::Operation *> copied;
+  bool admit(mlir::Operation *access, llvm::StringRef obstacle);
+  void reserve(mlir::Value tile);
+  void routeOperands(tile::GridOp grid, const Layouts &layouts);
+  void findConversions();
+
+  Team team;
+  Means means;
+  ScalarCode scalars;
+  /// The bytes with one slot for every ring, and with a second for those in
+  /// loops.
+  int64_t least = ReservedBytes, pipelined = ReservedBytes;
+  llvm::SetVector<mlir::Value> buffered;
+  llvm::DenseSet<mlir::Value> converted;
+  llvm::DenseSet<mlir::Operation *> copied, leftInBuffer;
   std::vector<std::pair<mlir::Location, std::string>> remarks;
   int64_t panels = 0;
 };

@@ -65,18 +65,21 @@ struct SchedAllocate : lowering::impl::SchedAllocatePassBase<SchedAllocate> {
     // A second slot hides a copy at every step, or else at every grid point.
     // More than two hide only an unusually slow copy.
     deepen(2, isInInnerLoop);
-    deepen(2, sched::hasOneWriter);
-    for (unsigned slots : {3, 4})
-      deepen(slots, [](RingOp ring) {
-        return sched::hasOneWriter(ring) && isInInnerLoop(ring);
-      });
-    // But small slots need to be many, to keep memory busy.
-    constexpr int64_t EnoughInFlight = 96 << 10;
-    for (unsigned slots : {5, 6, 7, 8})
-      deepen(slots, [&](RingOp ring) {
-        return sched::hasOneWriter(ring) && isInInnerLoop(ring) &&
-               layOut(rings) < EnoughInFlight;
-      });
+    // Without a producer, no copy starts more than a step early.
+    if (!portable) {
+      auto isStreamed = [](RingOp ring) {
+        return sched::isCopiedInto(ring) && isInInnerLoop(ring);
+      };
+      deepen(2, sched::isSupplied);
+      for (unsigned slots : {3, 4})
+        deepen(slots, isStreamed);
+      // But small slots need to be many, to keep memory busy.
+      constexpr int64_t EnoughInFlight = 96 << 10;
+      for (unsigned slots : {5, 6, 7, 8})
+        deepen(slots, [&](RingOp ring) {
+          return isStreamed(ring) && layOut(rings) < EnoughInFlight;
+        });
+    }
     layOut(rings);
   }
 };

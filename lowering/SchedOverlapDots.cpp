@@ -28,8 +28,7 @@ static bool isSmallAndIndependent(sched::DotOp dot) {
              FewRegisters * sched::ThreadsPerGroup &&
          llvm::all_of(dot->getOperands(), [](Value operand) {
            auto window = operand.getDefiningOp<sched::WindowOp>();
-           return window &&
-                  sched::hasOneWriter(sched::ringOf(window.getRing()));
+           return window && sched::isSupplied(sched::ringOf(window.getRing()));
          });
 }
 

@@ -19,9 +19,9 @@ static constexpr int OrderingPoint = 15;
 
 static bool isTile(Type type) { return isa<RankedTensorType>(type); }
 
-Partitioner::Partitioner(tile::GridOp grid, int64_t sharedBytes, Thrift thrift)
-    : grid(grid), team(Team::choose(grid)), layouts(grid, team), thrift(thrift),
-      routes(grid, team, layouts, sharedBytes, thrift) {}
+Partitioner::Partitioner(tile::GridOp grid, Means means)
+    : grid(grid), team(Team::choose(grid)), layouts(grid, team),
+      thrift(means.thrift), routes(grid, team, layouts, means) {}
 
 /// Makes a variable of control flow hold a share. Its old users see a cast,
 /// which stands for the whole tile until they are erased.
@@ -148,7 +148,7 @@ struct SchedPartition : lowering::impl::SchedPartitionPassBase<SchedPartition> {
       for (Operation &op : llvm::make_early_inc_range(*grid->getBlock()))
         if (llvm::any_of(op.getResultTypes(), isTile))
           op.moveBefore(grid.getBody(), first);
-      Partitioner partitioner(grid, sharedBytes, thrift);
+      Partitioner partitioner(grid, {sharedBytes, portable, thrift});
       partitioner.run();
       auto rings = llvm::to_vector(launch.getOps<sched::RingOp>());
       if (layOut(rings) + ReservedBytes <= sharedBytes ||

@@ -94,7 +94,7 @@ std::optional<Join> Join::of(scf::ForOp loop) {
   join.points.walk([&](sched::DotOp dot) { isLegal &= loop->isAncestor(dot); });
   for (Operation *late : join.after)
     late->walk([&](sched::WaitOp wait) {
-      isLegal &= !sched::hasOneWriter(sched::ringOf(wait.getRing()));
+      isLegal &= !sched::isSupplied(sched::ringOf(wait.getRing()));
     });
   return isLegal ? std::optional(join) : std::nullopt;
 }

@@ -2,7 +2,10 @@
 //
 //   scheduler  draws points, and works out what is slow to: their indices, loop
 //              bounds, loaded scalars, and whether the point is skipped.
-//   producer   starts every copy into a ring, and makes the scalar checks.
+//              It then makes the point's scalar checks, which delay no one
+//              else.
+//   producer   starts every copy into a ring.
+//   converter  makes operands from copied tiles, if any need that.
 //   consumer   does everything else.
 //
 // The scheduler sends each of the others a record for each point. Beyond that,
@@ -10,7 +13,7 @@
 // scheduler draws a point when the producer starts on the one before: early
 // enough that the pipeline never drains, late enough to keep blocks balanced.
 //
-// A grid with no copies needs only consumers.
+// A grid with no copies, or on a GPU with no copy engine, has only consumers.
 
 #include "lowering/GridOrder.h"
 #include "lowering/Partitioner.h"
@@ -32,7 +35,7 @@ namespace attile::lowering {
 
 namespace {
 
-enum class Role : uint8_t { Scheduler, Producer, Consumer, Any };
+enum class Role : uint8_t { Scheduler, Producer, Converter, Consumer, Any };
 
 /// What the scheduler sends to one role. Field 0 says whether there is a point.
 struct Record {
@@ -57,7 +60,7 @@ struct Record {
 class Splitter {
 public:
   Splitter(tile::GridOp grid, int64_t cacheBytes);
-  void run();
+  void run(bool portable);
 
 private:
   void findHeader();
@@ -65,9 +68,9 @@ private:
   void startRole(StringRef name, int64_t groups);
   void forEachPoint(bool draws, function_ref<void(IRMapping &)> finish);
   Record buildReader(Role role, StringRef name, int64_t groups);
-  void buildScheduler(const Record &producer, const Record &consumer);
+  void buildScheduler(ArrayRef<Record> records);
   DenseSet<Operation *> clonesOf(Role role, const IRMapping &clones);
-  void shareRegisters();
+  void shareRegisters(bool hasConverter);
 
   tile::GridOp grid;
   Emitter emit;
@@ -141,12 +144,13 @@ Role Splitter::roleOf(Operation *op) {
       isa<tile::LoadOp, tile::GatherOp, sched::AdvanceOp>(op))
     return Role::Any;
   if (isa<tile::AssertOp>(op) && scalars.canRun(op))
-    return header.back()->findAncestorOpInBlock(*op) ? Role::Producer
-                                                     : Role::Scheduler;
+    return Role::Scheduler;
+  if (op->hasAttr(ConverterAttribute))
+    return Role::Converter;
   auto wait = dyn_cast<sched::WaitOp>(op);
   bool fills = isa<sched::CopyInOp>(op) ||
                (wait && wait.getBarrier() == sched::Barrier::Free &&
-                sched::hasOneWriter(sched::ringOf(wait.getRing())));
+                sched::isCopiedInto(sched::ringOf(wait.getRing())));
   return fills ? Role::Producer : Role::Consumer;
 }
 
@@ -239,76 +243,104 @@ Record Splitter::buildReader(Role role, StringRef name, int64_t size) {
   return record;
 }
 
-void Splitter::buildScheduler(const Record &producer, const Record &consumer) {
-  // The producer's ring has one slot, which is free again when this returns.
+/// The first record is the producer's. Its ring has one slot, which is free
+/// again before the next point is drawn.
+void Splitter::buildScheduler(ArrayRef<Record> records) {
   auto send = [&](const IRMapping *point) {
-    auto fill = [&](const Record &record, Slot slot) {
+    SmallVector<Slot> slots;
+    for (const Record &record : records) {
+      Slot slot = slots.emplace_back(Slot::advance(emit, record.ring));
+      if (slots.size() > 1)
+        slot.waitFree(emit);
       Record::write(emit, slot, 0, emit.truth(point));
       if (point)
         for (auto [field, value] : record.fields)
           Record::write(emit, slot, field, point->lookup(value));
       slot.publish(emit);
-    };
-    Slot first = Slot::advance(emit, producer.ring);
-    fill(producer, first);
-    Slot second = Slot::advance(emit, consumer.ring);
-    second.waitFree(emit);
-    fill(consumer, second);
-    if (point)
-      first.waitRead(emit);
+    }
+    return slots.front();
   };
+  // The records go as soon as they are complete.
+  Operation *last = nullptr;
+  for (const Record &record : records)
+    for (Value value : llvm::make_second_range(record.fields))
+      if (Operation *op = value.getDefiningOp();
+          op && op->getBlock() == header.back() &&
+          (!last || last->isBeforeInBlock(op)))
+        last = op;
+
   startRole("scheduler", 0);
   Block *role = emit.getInsertionBlock();
   DenseSet<Operation *> checks;
   forEachPoint(grid.getTrend().has_value(), [&](IRMapping &clones) {
     checks = clonesOf(Role::Scheduler, clones);
     OpBuilder::InsertionGuard guard(emit);
-    if (header.size() > 1)
-      emit.setInsertionPoint(clones.lookup(header.back())->getTerminator());
-    send(&clones);
+    Block *block = header.size() > 1 ? clones.lookup(header.back())
+                                     : emit.getInsertionBlock();
+    emit.setInsertionPoint(
+        clones.lookup(last ? last->getNextNode() : &header.back()->front()));
+    Slot slot = send(&clones);
+    emit.setInsertionPoint(block, header.size() > 1 ? std::prev(block->end())
+                                                    : block->end());
+    slot.waitRead(emit);
   });
   send(nullptr);
   keepOnly(*role, [&](Operation *op) {
-    return checks.contains(op) ||
-           llvm::any_of(op->getOperands(), [&](Value operand) {
-             return operand.getDefiningOp() == producer.ring ||
-                    operand.getDefiningOp() == consumer.ring;
+    return checks.contains(op) || llvm::any_of(records, [&](Record record) {
+             return llvm::is_contained(op->getOperands(),
+                                       record.ring.getResult());
            });
   });
 }
 
 /// The lone threads share one group's place in the register file, and give what
 /// they do not need to the consumers.
-void Splitter::shareRegisters() {
-  constexpr int64_t FileRegisters = 512, CrowdedAccumulators = 160;
-  if (groups == 1)
+void Splitter::shareRegisters(bool hasConverter) {
+  constexpr int64_t FileRegisters = 512, MostRegisters = 248,
+                    CrowdedAccumulators = 160;
+  int64_t places = groups + 1 + hasConverter;
+  if (places == 2)
     return;
   int64_t accumulators = 0;
   grid.walk([&](sched::DotOp dot) {
     accumulators += dot.getType().getNumElements() / sched::ThreadsPerGroup;
   });
-  int64_t lone = groups > 2                            ? 32
-                 : accumulators >= CrowdedAccumulators ? 24
-                                                       : 40;
+  int64_t lone =
+      groups > 2 ? 32
+      : groups > 1 && (hasConverter || accumulators >= CrowdedAccumulators)
+          ? 24
+          : 40;
+  int64_t converter = !hasConverter ? 0 : groups > 1 ? 56 : 120;
   // A block starts with a multiple of 8 registers for each thread.
-  int64_t pool = FileRegisters / (groups + 1) / 8 * 8 * (groups + 1);
+  int64_t pool = FileRegisters / places / 8 * 8 * places;
   for (sched::RoleOp role : grid->getBlock()->getOps<sched::RoleOp>())
-    role.setRegisters(role.getGroups() ? (pool - lone) / groups : lone);
+    role.setRegisters(
+        role.getGroups() == 0 ? lone
+        : role.getName() == "converter"
+            ? converter
+            : std::min((pool - lone - converter) / groups, MostRegisters));
 }
 
-void Splitter::run() {
+void Splitter::run(bool portable) {
   auto finishConsumer = [&] {
     if (contains<sched::CopyOutOp>(grid))
       sched::CopyWaitOp::create(emit);
   };
-  if (contains<sched::CopyInOp>(grid)) {
+  if (!portable && contains<sched::CopyInOp>(grid)) {
     findHeader();
-    Record producer = buildReader(Role::Producer, "producer", 0);
-    Record consumer = buildReader(Role::Consumer, "consumer", groups);
+    bool hasConverter = false;
+    grid.walk([&](Operation *op) {
+      hasConverter |= op->hasAttr(ConverterAttribute);
+    });
+    SmallVector<Record> records{buildReader(Role::Producer, "producer", 0)};
+    if (hasConverter)
+      records.push_back(buildReader(Role::Converter, "converter", 1));
+    records.push_back(buildReader(Role::Consumer, "consumer", groups));
     finishConsumer();
-    consumer.ring.setSlots(2);
-    buildScheduler(producer, consumer);
-    shareRegisters();
+    for (Record &record : llvm::drop_begin(records))
+      record.ring.setSlots(2);
+    buildScheduler(records);
+    shareRegisters(hasConverter);
   } else {
     startRole("consumer", groups);
     forEachPoint(/*draws=*/false, [](IRMapping &) {});
@@ -329,7 +361,7 @@ struct SchedSplitRoles
         grid.emitOpError("must be partitioned first");
         return signalPassFailure();
       }
-      Splitter(grid, cacheBytes).run();
+      Splitter(grid, cacheBytes).run(portable);
     }
     // The lone threads' loops still carry tiles that nothing uses.
     OpPassManager cleanup(tile::LaunchOp::getOperationName());

@@ -77,7 +77,7 @@ std::optional<Trail> Trail::of(scf::ForOp loop) {
       return std::nullopt;
     ops.push_back(op);
   }
-  if (sched::hasOneWriter(trail.ring) ||
+  if (sched::isSupplied(trail.ring) ||
       llvm::any_of(steps->results(), [&](Value carried) {
         return llvm::is_contained(ops, carried.getDefiningOp());
       }))

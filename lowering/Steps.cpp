@@ -85,9 +85,9 @@ Value Steps::exists(Emitter &emit, Value counter) const {
   return emit.lt(counter, loop.getUpperBound());
 }
 
-Value Steps::first(Emitter &emit) const {
+Value Steps::from(Emitter &emit, Value start) const {
   if (!condition)
-    return loop.getLowerBound();
+    return start;
   // The test may load, so it is not made past the end.
   auto isSkipped = [&](Values &counter) {
     return emit
@@ -98,7 +98,7 @@ Value Steps::first(Emitter &emit) const {
         .front();
   };
   return emit
-      .loop(loop.getLowerBound(), isSkipped,
+      .loop(start, isSkipped,
             [&](ValueRange counter) {
               return Values{emit.add(counter[0], loop.getStep())};
             })

@@ -53,8 +53,13 @@ public:
   const Values &results() const { return carried; }
 
   /// The counter at the first step, and whether there is one.
-  mlir::Value first(Emitter &emit) const;
+  mlir::Value first(Emitter &emit) const {
+    return from(emit, loop.getLowerBound());
+  }
   mlir::Value exists(Emitter &emit, mlir::Value counter) const;
+
+  /// The counter at the first step from `counter` on.
+  mlir::Value from(Emitter &emit, mlir::Value counter) const;
 
   /// Emits what comes before a step's own block.
   mlir::IRMapping begin(Emitter &emit, mlir::Value counter,

@@ -5,6 +5,8 @@
 #include "lowering/Passes.h"
 #include "lowering/Routes.h"
 
+#include "llvm/ADT/TypeSwitch.h"
+
 using namespace mlir;
 using namespace attile;
 using namespace attile::lowering;
@@ -71,6 +73,43 @@ static void widenNarrowDot(tile::DotOp dot) {
     operand->set(splitOperand(dot, operand->get(), widen).front());
 }
 
+/// Hopper multiplies 8-bit floats, 32 at a time, if both operands lie in shared
+/// memory with the sum running along their rows.
+static bool isNativelyNarrow(tile::DotOp dot) {
+  Value b = untransposed(dot.getB());
+  return b != dot.getB() && untransposed(dot.getA()) == dot.getA() &&
+         !piecesOf(b).empty() && dot.getA().getType().getDimSize(1) % 32 == 0;
+}
+
+/// Where every product has narrow operands, the arithmetic around them may be
+/// fused. Otherwise each operation rounds as it does in the interpreter, so
+/// that a score comes out the same in every kernel that computes it.
+static void chooseRounding(tile::LaunchOp launch) {
+  bool hasDots = false, isNarrow = true;
+  launch.walk([&](tile::DotOp dot) {
+    hasDots = true;
+    isNarrow &= dot.getTf32() || !dot.getA().getType().getElementType().isF32();
+  });
+  launch.walk([&](tile::SoftmaxStepOp step) {
+    Emitter emit(step);
+    if (isNarrow && !step.getScale()) {
+      step.getScaleMutable().assign(emit.real(emit.getF32Type(), 1));
+    } else if (!isNarrow && step.getScale()) {
+      step.getScoresMutable().assign(
+          emit.binary<arith::MulFOp>(step.getScores(), step.getScale()));
+      step.getScaleMutable().clear();
+    }
+  });
+  if (hasDots && isNarrow)
+    launch.walk([](Operation *op) {
+      TypeSwitch<Operation *>(op)
+          .Case<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp>(
+              [](auto fusable) {
+                fusable.setFastmath(arith::FastMathFlags::contract);
+              });
+    });
+}
+
 static void expandCumsum(tile::CumsumOp op) {
   Emitter emit(op);
   RankedTensorType type = op.getType();
@@ -97,12 +136,15 @@ static void expandCumsum(tile::CumsumOp op) {
 
 namespace {
 struct TileDecompose : lowering::impl::TileDecomposePassBase<TileDecompose> {
+  using Base::Base;
+
   void runOnOperation() override {
-    getOperation().walk([](tile::DotOp dot) {
+    chooseRounding(getOperation());
+    getOperation().walk([&](tile::DotOp dot) {
       unsigned width = dot.getA().getType().getElementTypeBitWidth();
       if (width == 32)
         splitWideDot(dot);
-      else if (width == 8)
+      else if (width == 8 && (portable || !isNativelyNarrow(dot)))
         widenNarrowDot(dot);
     });
     getOperation().walk(expandCumsum);

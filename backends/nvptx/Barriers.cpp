@@ -45,14 +45,20 @@ void Codegen::initializeBarriers() {
   if (rings.empty())
     return;
   thread.when(thread.CreateIsNull(thread.id()), [&] {
-    for (sched::RingOp ring : rings)
-      for (auto [which, count] : {std::pair(Barrier::Full, ring.getWriters()),
-                                  std::pair(Barrier::Free, ring.getReaders())})
+    for (sched::RingOp ring : rings) {
+      // With no engine, each thread that copies arrives for itself.
+      unsigned each =
+          !isHopper() && sched::isCopiedInto(ring) ? sched::ThreadsPerGroup : 1;
+      for (auto [which, count] :
+           {std::pair(Barrier::Full, ring.getWriters() * each),
+            std::pair(Barrier::Free, ring.getReaders())})
         for (unsigned slot : seq(ring.getSlots()))
           thread.effect(
               formatv("mbarrier.init.shared::cta.b64 [$0], {0};", count),
               barrierAt(ring, which, thread.i32(slot)));
-    thread.effect("fence.mbarrier_init.release.cluster;");
+    }
+    if (isHopper())
+      thread.effect("fence.mbarrier_init.release.cluster;");
   });
   thread.effect("bar.sync 0;");
 }
@@ -88,9 +94,11 @@ void Codegen::emit(sched::AdvanceOp op) {
 
 void Codegen::emit(sched::WaitOp op) {
   thread.effect(
-      "{ .reg .pred ended;\n"
-      "again: mbarrier.try_wait.parity.shared::cta.b64 ended, [$0], $1;\n"
-      "\t@!ended bra again; }",
+      formatv(
+          "{{ .reg .pred ended;\n"
+          "again: mbarrier.{0}_wait.parity.shared::cta.b64 ended, [$0], $1;\n"
+          "\t@!ended bra again; }",
+          isHopper() ? "try" : "test"),
       {barrierAt(op.getRing(), op.getBarrier(), scalar(op.getSlot())),
        scalar(op.getPhase())});
 }
@@ -106,7 +114,7 @@ static bool isTouchedByLanes(mlir::Value ring) {
 
 void Codegen::emit(sched::ArriveOp op) {
   // One lane arrives for its warp, so the others must have finished.
-  if (group && isTouchedByLanes(op.getRing()))
+  if (group && (!isHopper() || isTouchedByLanes(op.getRing())))
     thread.effect("bar.warp.sync -1;");
   thread.effect(
       "@$0 mbarrier.arrive.shared::cta.b64 _, [$1];",
@@ -121,5 +129,6 @@ void Codegen::emit(sched::MeetOp op) {
 }
 
 void Codegen::emit(sched::FenceOp) {
-  thread.effect("fence.proxy.async.shared::cta;");
+  if (isHopper())
+    thread.effect("fence.proxy.async.shared::cta;");
 }

@@ -3,11 +3,14 @@ attile_layer(attile-nvptx MLIR
     Barriers.cpp
     Checks.cpp
     ControlFlow.cpp
+    CpAsync.cpp
     Elementwise.cpp
     GlobalMemory.cpp
     IndexTiles.cpp
     Kernel.cpp
     Lines.cpp
+    Mma.cpp
+    NarrowFloats.cpp
     Nvptx.cpp
     Shapes.cpp
     SharedMemory.cpp

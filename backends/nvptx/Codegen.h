@@ -17,7 +17,8 @@ std::optional<Registers> emitElementwise(Thread &thread, mlir::Operation *op,
 
 class Codegen {
 public:
-  Codegen(tile::LaunchOp launch, llvm::Module &module, KernelImage &image);
+  Codegen(tile::LaunchOp launch, int capability, llvm::Module &module,
+          KernelImage &image);
   mlir::LogicalResult run();
 
 private:
@@ -29,6 +30,14 @@ private:
     Registers extents;
     Registers strides;
   };
+  /// A thread's first element of an access.
+  struct Corner {
+    Register address;
+    /// Whether the indices that are not ranges are inside the tensor.
+    Register isInside;
+    /// For each range: the element's index, and the limit of valid ones.
+    Registers firsts, limits;
+  };
   /// The words that follow the operands.
   enum class Extra : uint8_t { Counter, FaultRecord, KernelNumber, Count };
 
@@ -38,6 +47,8 @@ private:
     Registers shown;
   };
 
+  /// Only Hopper has `wgmma`, and only there is the copy engine used.
+  bool isHopper() const { return thread.capability == 90; }
   const Registers &registers(Value value) const { return values.at(value); }
   Register scalar(Value value) const { return registers(value).front(); }
   void define(Value value, Registers held) { values[value] = std::move(held); }
@@ -88,6 +99,8 @@ private:
   // GlobalMemory.cpp: between memory and registers.
   using RunAccess = llvm::function_ref<Registers(
       Register address, Register valid, int64_t first, int64_t count)>;
+  Corner cornerIn(tile::AccessOpInterface access, const View &view,
+                  llvm::ArrayRef<Register> own);
   Registers forEachRun(tile::AccessOpInterface access, mlir::Type tile,
                        bool inWords, RunAccess act);
   Registers forEachElement(mlir::Operation *op, Value view, Value valid,
@@ -112,7 +125,13 @@ private:
       Register address, llvm::ArrayRef<int64_t> numbers, bool isMatrix)>;
   Register slotAt(Value ring, Value slot);
   Register cornerOf(Value window);
-  void forEachRun(Value window, mlir::Type tile, SharedAccess act);
+  Register addressIn(Value ring, Value slot, llvm::ArrayRef<Register> own,
+                     llvm::ArrayRef<int64_t> steps);
+  Register addressIn(sched::WindowOp window, Registers own,
+                     llvm::ArrayRef<int64_t> steps);
+  void forEachRun(Value window, mlir::Type tile, bool hasInstruction,
+                  SharedAccess act);
+  Registers heldFragment(Value tile, int64_t band, int64_t step);
   void emit(sched::ReadOp op);
   void emit(sched::WriteOp op);
   void emit(sched::GatherOp op);
@@ -131,9 +150,14 @@ private:
   void emit(sched::CopyOutOp op);
   void emit(sched::CopyWaitOp op);
 
-  // Wgmma.cpp: the tensor cores.
+  // Wgmma.cpp: Hopper's tensor cores.
   void emit(sched::DotOp op);
   void emit(sched::DotWaitOp op);
+
+  // CpAsync.cpp and Mma.cpp: copies and dots on other GPUs.
+  void emitCpAsync(sched::CopyInOp op);
+  Registers loadFragment(Value operand, bool isA, int64_t outer, int64_t inner);
+  void emitMma(sched::DotOp op);
 
   tile::LaunchOp launch;
   llvm::Module &module;
@@ -157,6 +181,9 @@ private:
   std::deque<Registers> inFlight;
   llvm::SmallVector<Check, 0> unreported;
 };
+
+/// The rows of a dot's result that a group makes at a time.
+constexpr int64_t BandRows = 64;
 
 /// The four words of a 16-bit tile that make the 16 by 16 block `step` of the
 /// 64-row band `band`, in the order of `stmatrix` and of an operand of `wgmma`:

@@ -27,6 +27,12 @@ struct Element {
   Register binary(Intrinsic::ID which) const {
     return t.CreateBinaryIntrinsic(which, a, b);
   }
+  bool allows(arith::FastMathFlags liberty) const {
+    return bitEnumContainsAll(cast<arith::ArithFastMathInterface>(op)
+                                  .getFastMathFlagsAttr()
+                                  .getValue(),
+                              liberty);
+  }
   /// A sum, a difference or a product of integers.
   Register wrapping(Instruction::BinaryOps which) const {
     Register result = t.CreateBinOp(which, a, b);
@@ -36,10 +42,11 @@ struct Element {
               .hasNoSignedWrap());
     return result;
   }
-  /// The same of floats, which the assembler may fuse into a multiply-add.
+  /// The same of floats, which the assembler fuses into multiply-adds if it
+  /// may.
   Register fusable(Instruction::BinaryOps which) const {
     FastMathFlags flags;
-    flags.setAllowContract();
+    flags.setAllowContract(allows(arith::FastMathFlags::contract));
     return t.CreateBinOpFMF(which, a, b, flags);
   }
 };
@@ -77,8 +84,7 @@ static Register oddFunction(const Element &e, double small,
 
 static Register hyperbolicTangent(const Element &e) {
   Thread &t = e.t;
-  if (bitEnumContainsAll(cast<mlir::math::TanhOp>(e.op).getFastmath(),
-                         arith::FastMathFlags::afn))
+  if (e.allows(arith::FastMathFlags::afn))
     return t.compute("tanh.approx.f32", e.a);
   return oddFunction(e, 0.3, {62.0 / 2835, -17.0 / 315, 2.0 / 15, -1.0 / 3, 1},
                      [&](Register x) {
@@ -241,6 +247,18 @@ std::optional<Registers> nvptx::emitElementwise(Thread &thread,
   // A choice moves bits, and so needs no conversion.
   bool converts = !isa<arith::SelectOp>(op);
   mlir::Type type = getElementTypeOrSelf(op->getResult(0));
+  if (mlir::Type from = getElementTypeOrSelf(op->getOperand(0));
+      isa<arith::ExtFOp>(op) && from.getIntOrFloatBitWidth() == 8) {
+    Registers halves = thread.widenToHalves(operands[0], from);
+    return type.isF16()
+               ? halves
+               : thread.narrow(map_to_vector(halves,
+                                             [&](Register half) {
+                                               return thread.CreateFPExt(
+                                                   half, thread.getFloatTy());
+                                             }),
+                               type);
+  }
   // A broadcast tile repeats its elements, and so do the results.
   DenseMap<std::tuple<Register, Register, Register>, Register> made;
   Registers results;

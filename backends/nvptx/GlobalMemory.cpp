@@ -74,6 +74,36 @@ static void write(Thread &thread, mlir::Value view, bool adds, Register address,
                 inputs);
 }
 
+static Register advance(Thread &thread, mlir::Value view, Register address,
+                        Register index, Register stride) {
+  return thread.CreateGEP(
+      thread.getIntNTy(8 * sched::bytesOf(elementOf(view))), address,
+      thread.CreateMul(thread.CreateSExt(index, thread.getInt64Ty()), stride));
+}
+
+/// `own` is how far along each range the element is.
+Codegen::Corner Codegen::cornerIn(tile::AccessOpInterface access,
+                                  const View &view, ArrayRef<Register> own) {
+  Corner corner{view.address, thread.getTrue()};
+  for (auto [axis, index] : enumerate(access.getIndices())) {
+    Register first = scalar(index);
+    if (size_t range = corner.firsts.size();
+        is_contained(access.getAxes(), axis)) {
+      first = thread.CreateAdd(first, own[range]);
+      corner.firsts.push_back(first);
+      corner.limits.push_back(thread.min(
+          view.extents[axis],
+          thread.max(scalar(access.getStops()[range]), thread.i32(0))));
+    } else {
+      corner.isInside = thread.CreateAnd(
+          thread.CreateICmpULT(first, view.extents[axis]), corner.isInside);
+    }
+    corner.address = advance(thread, access.getView(), corner.address, first,
+                             view.strides[axis]);
+  }
+  return corner;
+}
+
 /// Calls `act` on runs of adjacent elements: whole words of them, if `inWords`
 /// and the addresses allow it. Returns all that `act` gives.
 Registers Codegen::forEachRun(tile::AccessOpInterface access, mlir::Type tile,
@@ -81,46 +111,23 @@ Registers Codegen::forEachRun(tile::AccessOpInterface access, mlir::Type tile,
   View view = viewOf(access.getView());
   Frame frame(tile);
   int64_t bytes = sched::bytesOf(elementOf(access.getView()));
-  auto advance = [&](Register address, Register index, size_t axis) {
-    Register offset = thread.CreateMul(
-        thread.CreateSExt(index, thread.getInt64Ty()), view.strides[axis]);
-    return thread.CreateGEP(thread.getIntNTy(8 * bytes), address, offset);
-  };
-
-  // The address of this thread's first element, and for each range the position
-  // of that element and the limit of valid ones.
-  Register corner = view.address, isInside = thread.getTrue();
-  Registers starts, firsts, limits;
-  for (auto [axis, index] : enumerate(access.getIndices())) {
-    Register first = scalar(index);
-    if (is_contained(access.getAxes(), axis)) {
-      starts.push_back(first);
-      first =
-          thread.CreateAdd(first, thread.positionIn(frame.map(firsts.size())));
-      Register stop = scalar(access.getStops()[firsts.size()]);
-      limits.push_back(
-          thread.min(view.extents[axis], thread.max(stop, thread.i32(0))));
-      firsts.push_back(first);
-    } else {
-      isInside = thread.CreateAnd(
-          thread.CreateICmpULT(first, view.extents[axis]), isInside);
-    }
-    corner = advance(corner, first, axis);
-  }
+  Corner corner = cornerIn(access, view, thread.positionIn(frame));
 
   auto inRunsOf = [&](int64_t length) {
     // If the extent cuts a run, the access is an error, and the run is dropped.
-    Registers ends = limits, given;
+    Registers ends = corner.limits, given;
     if (length > 1)
       ends.back() = thread.CreateAnd(ends.back(), thread.i32(-length));
     for (int64_t number = 0; number < frame.size(); number += length) {
-      Register address = corner, valid = isInside;
+      Register address = corner.address, valid = corner.isInside;
       for (auto [range, reg] : enumerate(frame.indexOf(number))) {
         Register step = thread.i32(frame.map(range).registerPart(reg));
-        address = advance(address, step, access.getAxes()[range]);
+        address = advance(thread, access.getView(), address, step,
+                          view.strides[access.getAxes()[range]]);
         valid = thread.CreateAnd(
-            valid, thread.CreateICmpULT(thread.CreateAdd(firsts[range], step),
-                                        ends[range]));
+            valid,
+            thread.CreateICmpULT(thread.CreateAdd(corner.firsts[range], step),
+                                 ends[range]));
       }
       given.append(act(address, valid, number, length));
     }
@@ -133,8 +140,8 @@ Registers Codegen::forEachRun(tile::AccessOpInterface access, mlir::Type tile,
       std::min(frame.map(frame.rank() - 1).run(), WidestAccess / bytes);
 
   // A run must be aligned, and wholly valid or not at all.
-  Register ends =
-      thread.CreateOr(starts.back(), scalar(access.getStops().back()));
+  Register ends = thread.CreateOr(scalar(access.getIndices().back()),
+                                  scalar(access.getStops().back()));
   if (computeKnownBits(ends, module.getDataLayout()).countMinTrailingZeros() >=
       Log2_64(length))
     return inRunsOf(length);
@@ -149,7 +156,7 @@ Registers Codegen::forEachRun(tile::AccessOpInterface access, mlir::Type tile,
 Registers Codegen::forEachElement(mlir::Operation *op, Value view, Value valid,
                                   mlir::ValueRange indices, RunAccess act) {
   View words = viewOf(view);
-  Type *element = thread.getIntNTy(8 * sched::bytesOf(elementOf(view)));
+
   Registers given, worst(indices.size(), thread.i32(0));
   Registers isBad(indices.size(), thread.getFalse());
   for (auto [number, isValid] : enumerate(registers(valid))) {
@@ -161,10 +168,7 @@ Registers Codegen::forEachElement(mlir::Operation *op, Value view, Value valid,
       worst[axis] = thread.CreateSelect(fails, index, worst[axis]);
       isBad[axis] = thread.CreateOr(fails, isBad[axis]);
       isInside = thread.CreateAnd(isInside, fits);
-      address = thread.CreateGEP(
-          element, address,
-          thread.CreateMul(thread.CreateSExt(index, thread.getInt64Ty()),
-                           words.strides[axis]));
+      address = advance(thread, view, address, index, words.strides[axis]);
     }
     given.append(act(address, isInside, static_cast<int64_t>(number), 1));
   }
@@ -213,7 +217,8 @@ static auto writerOf(Thread &thread, OpT op, const Registers &elements) {
 
 void Codegen::emit(tile::StoreOp op) {
   forEachRun(op, op.getValue().getType(),
-             !op.getAdd() || elementOf(op.getView()).isF32(),
+             !op.getAdd() ||
+                 (thread.capability >= 90 && elementOf(op.getView()).isF32()),
              writerOf(thread, op, registers(op.getValue())));
 }
 

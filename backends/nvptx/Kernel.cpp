@@ -15,9 +15,10 @@ using namespace attile::nvptx;
 static constexpr int64_t WordBytes = 8, MapBytes = 128, ParameterAlignment = 64;
 static constexpr unsigned GlobalSpace = 1, SharedSpace = 3;
 
-Codegen::Codegen(tile::LaunchOp launch, Module &module, KernelImage &image)
+Codegen::Codegen(tile::LaunchOp launch, int capability, Module &module,
+                 KernelImage &image)
     : launch(launch), module(module), image(image),
-      thread(module.getContext()) {}
+      thread(module.getContext(), capability) {}
 
 /// A PTX identifier that resembles `name`.
 static std::string identifierOf(StringRef name) {
@@ -132,10 +133,12 @@ void Codegen::emitRoles() {
   SmallVector<sched::RoleOp> lone, grouped;
   for (sched::RoleOp role : launch.getOps<sched::RoleOp>())
     (role.getGroups() ? grouped : lone).push_back(role);
-  auto setRegisters = [&](sched::RoleOp role, StringRef direction) {
+  auto setRegisters = [&](sched::RoleOp role) {
+    constexpr uint32_t FileRegisters = 1 << 16;
     if (std::optional<uint32_t> count = role.getRegisters())
-      thread.effect(
-          formatv("setmaxnreg.{0}.sync.aligned.u32 {1};", direction, *count));
+      thread.effect(formatv(
+          "setmaxnreg.{0}.sync.aligned.u32 {1};",
+          *count * image.threads > FileRegisters ? "inc" : "dec", *count));
   };
   Register warp = thread.uniform(
       thread.CreateUDiv(thread.id(), thread.i32(sched::ThreadsPerWarp)));
@@ -154,7 +157,7 @@ void Codegen::emitRoles() {
   int64_t first = lone.empty() ? 0 : 1;
   if (!lone.empty())
     divert(thread.CreateIsNull(quartet), [&] {
-      setRegisters(lone.front(), "dec");
+      setRegisters(lone.front());
       for (auto [number, role] : enumerate(lone)) {
         sched::RoleOp own = role;
         divert(thread.CreateICmpEQ(warp, thread.getInt32(number)), [&] {
@@ -174,7 +177,7 @@ void Codegen::emitRoles() {
                ? thread.getTrue()
                : thread.CreateICmpULT(quartet, thread.i32(first)),
            [&] {
-             setRegisters(role, "inc");
+             setRegisters(role);
              emitRole(role);
            });
   }
@@ -182,7 +185,8 @@ void Codegen::emitRoles() {
 }
 
 mlir::LogicalResult Codegen::run() {
-  describeTensorMaps();
+  if (isHopper())
+    describeTensorMaps();
   declare();
   initializeBarriers();
   emitRoles();

@@ -24,7 +24,8 @@ extern "C" void LLVMInitializeNVPTXTargetMC();
 extern "C" void LLVMInitializeNVPTXAsmPrinter();
 // NOLINTEND(readability-identifier-naming)
 
-static std::unique_ptr<TargetMachine> createMachine(StringRef arch) {
+static std::unique_ptr<TargetMachine> createMachine(StringRef arch,
+                                                    int capability) {
   static const Triple Nvptx("nvptx64-nvidia-cuda");
   static const Target *const Registered = [] {
     LLVMInitializeNVPTXTargetInfo();
@@ -38,10 +39,11 @@ static std::unique_ptr<TargetMachine> createMachine(StringRef arch) {
     std::string unused;
     return TargetRegistry::lookupTarget(Nvptx, unused);
   }();
-  // PTX 8.3, of CUDA 12.3, has every instruction that the back end emits.
+  // PTX 8.3, of CUDA 12.3, has every instruction that the back end emits, but
+  // does not know of Blackwell.
   return std::unique_ptr<TargetMachine>(Registered->createTargetMachine(
-      Nvptx, arch, "+ptx83", TargetOptions(), std::nullopt, std::nullopt,
-      CodeGenOptLevel::Less));
+      Nvptx, arch, capability < 100 ? "+ptx83" : "+ptx87", TargetOptions(),
+      std::nullopt, std::nullopt, CodeGenOptLevel::Less));
 }
 
 /// The code is already unrolled and specialised, and the assembler optimises it
@@ -58,7 +60,8 @@ static void tidy(Module &module) {
 
 mlir::FailureOr<KernelImage>
 nvptx::compile(tile::LaunchOp launch, StringRef arch, std::string *llvmIr) {
-  std::unique_ptr<TargetMachine> machine = createMachine(arch);
+  int capability = std::stoi(arch.drop_front(std::strlen("sm_")).str());
+  std::unique_ptr<TargetMachine> machine = createMachine(arch, capability);
   LLVMContext context;
   context.setDiscardValueNames(!llvmIr);
   Module module("attile", context);
@@ -66,7 +69,7 @@ nvptx::compile(tile::LaunchOp launch, StringRef arch, std::string *llvmIr) {
   module.setDataLayout(machine->createDataLayout());
 
   KernelImage image;
-  if (failed(Codegen(launch, module, image).run()))
+  if (failed(Codegen(launch, capability, module, image).run()))
     return mlir::failure();
   std::string problems;
   if (raw_string_ostream stream(problems);

@@ -56,51 +56,67 @@ Register Codegen::cornerOf(Value window) {
       offsetOf(thread, ring, scalar(op.getOffsets()[0]), byte));
 }
 
+/// The address in a slot of the element that is `steps` on from `own`.
+Register Codegen::addressIn(Value ring, Value slot, ArrayRef<Register> own,
+                            ArrayRef<int64_t> steps) {
+  sched::RingType type = sched::ringOf(ring).getType();
+  int64_t bytes = sched::bytesOf(type.getElementType()),
+          byte = steps.back() * bytes;
+  Register start = slotAt(ring, slot),
+           ownByte = thread.CreateMul(own.back(), thread.i32(bytes));
+  if (own.size() == 1)
+    return thread.CreateAdd(thread.CreateAdd(start, ownByte), thread.i32(byte));
+  // Whole swizzles and whole panels further on are a constant away.
+  int64_t rows = steps.front();
+  Register row = thread.CreateAdd(own.front(), thread.i32(rows % SwizzleRows));
+  Register near =
+      thread.CreateXor(thread.CreateAdd(ownByte, thread.i32(byte % PanelBytes)),
+                       thread.CreateMul(thread.CreateAnd(row, SwizzleRows - 1),
+                                        thread.i32(ChunkBytes)));
+  int64_t far =
+      rows - rows % SwizzleRows + byte / PanelBytes * type.getShape().front();
+  return thread.CreateAdd(
+      thread.CreateAdd(start, offsetOf(thread, type, row, near)),
+      thread.i32(far * PanelBytes));
+}
+
+Register Codegen::addressIn(sched::WindowOp window, Registers own,
+                            ArrayRef<int64_t> steps) {
+  for (auto [position, offset] : zip_equal(own, window.getOffsets()))
+    position = thread.CreateAdd(position, scalar(offset));
+  return addressIn(window.getRing(), window.getSlot(), own, steps);
+}
+
+/// The words of one block of a left operand that lies in registers.
+Registers Codegen::heldFragment(Value tile, int64_t band, int64_t step) {
+  return thread.toWords(
+      map_to_vector(blockOf(Frame(tile.getType()), band, step),
+                    [&](int64_t number) { return registers(tile)[number]; }));
+}
+
 /// Calls `act` with the address and the register numbers of each run of
 /// adjacent elements, or of each block that one matrix instruction moves.
-void Codegen::forEachRun(Value window, mlir::Type tile, SharedAccess act) {
+void Codegen::forEachRun(Value window, mlir::Type tile, bool hasInstruction,
+                         SharedAccess act) {
   auto op = window.getDefiningOp<sched::WindowOp>();
-  sched::RingType ring = op.getRing().getType();
   Frame frame(tile);
-  int64_t bytes = sched::bytesOf(ring.getElementType());
-  StringRef axes =
-      cast<sched::LayoutAttr>(cast<mlir::RankedTensorType>(tile).getEncoding())
-          .getAxes();
-  bool isMatrix = axes == "rc" && bytes == 2;
+  int64_t bytes = sched::bytesOf(getElementTypeOrSelf(tile));
+  auto layout =
+      cast<sched::LayoutAttr>(cast<mlir::RankedTensorType>(tile).getEncoding());
+  bool isMatrix = hasInstruction && layout.getAxes() == "rc" &&
+                  layout.getLanes() == 0 && bytes == 2;
 
   // Where this thread starts. For a matrix instruction, a lane gives a row.
-  Registers own;
-  for (size_t axis : seq(frame.rank()))
-    own.push_back(thread.positionIn(frame.map(axis)));
+  Registers own = thread.positionIn(frame);
   if (isMatrix)
     own = {thread.CreateOr(thread.CreateAnd(own[0], 0x30),
                            thread.CreateAnd(thread.id(), 0xf)),
            thread.CreateLShr(thread.CreateAnd(thread.id(), 0x10), 1)};
-  for (auto [position, offset] : zip_equal(own, op.getOffsets()))
-    position = thread.CreateAdd(position, scalar(offset));
-  Register slot = slotAt(op.getRing(), op.getSlot());
-  Register ownByte = thread.CreateMul(own.back(), thread.i32(bytes));
-
-  // Whole swizzles and whole panels further on are a constant away.
   auto addressOf = [&](int64_t number) {
-    Frame::Index index = frame.indexOf(number);
-    int64_t byte =
-        frame.map(index.size() - 1).registerPart(index.back()) * bytes;
-    if (frame.rank() == 1)
-      return thread.CreateAdd(thread.CreateAdd(slot, ownByte),
-                              thread.i32(byte));
-    int64_t rows = frame.map(0).registerPart(index.front());
-    Register row =
-        thread.CreateAdd(own.front(), thread.i32(rows % SwizzleRows));
-    Register near = thread.CreateXor(
-        thread.CreateAdd(ownByte, thread.i32(byte % PanelBytes)),
-        thread.CreateMul(thread.CreateAnd(row, SwizzleRows - 1),
-                         thread.i32(ChunkBytes)));
-    int64_t far =
-        rows - rows % SwizzleRows + byte / PanelBytes * ring.getShape().front();
-    return thread.CreateAdd(
-        thread.CreateAdd(slot, offsetOf(thread, ring, row, near)),
-        thread.i32(far * PanelBytes));
+    Frame::Index steps = frame.indexOf(number);
+    for (auto [axis, step] : enumerate(steps))
+      step = frame.map(axis).registerPart(step);
+    return addressIn(op, own, steps);
   };
   if (isMatrix) {
     for (int64_t band : seq(frame.count(0) / 2)) {
@@ -156,7 +172,7 @@ static void write(Thread &thread, Register address, Register valid,
 
 void Codegen::emit(sched::ReadOp op) {
   Registers tile(Frame(op.getType()).size());
-  forEachRun(op.getWindow(), op.getType(),
+  forEachRun(op.getWindow(), op.getType(), /*hasInstruction=*/true,
              [&](Register address, ArrayRef<int64_t> numbers, bool isMatrix) {
                Registers run =
                    read(thread, address, nullptr, op.getType().getElementType(),
@@ -169,7 +185,7 @@ void Codegen::emit(sched::ReadOp op) {
 
 void Codegen::emit(sched::WriteOp op) {
   const Registers &tile = registers(op.getValue());
-  forEachRun(op.getWindow(), op.getValue().getType(),
+  forEachRun(op.getWindow(), op.getValue().getType(), thread.capability >= 90,
              [&](Register address, ArrayRef<int64_t> numbers, bool isMatrix) {
                write(thread, address, thread.getTrue(),
                      op.getValue().getType().getElementType(),

@@ -10,6 +10,7 @@
 
 #include "llvm/IR/IntrinsicsNVPTX.h"
 
+#include <cfloat>
 #include <numbers>
 
 using namespace llvm;
@@ -29,6 +30,8 @@ struct Step {
   mlir::Type weightType;
   unsigned alongRow;
   int limit;
+  /// Whether a row must subtract its shift before anything is rounded.
+  bool isExact;
 
   struct Result {
     /// In pairs, if they have 16 bits.
@@ -97,6 +100,20 @@ Step::exponentiate(function_ref<Register(size_t, Register)> exponent) const {
 /// Leaves the shifts alone. A row that this cannot serve gets a total that is
 /// too large: one with a huge shift, or one that sees its first key.
 Step::Result Step::hastily() const {
+  if (isExact) {
+    Registers bases = map_to_vector<4>(shift, [&](Register value) {
+      return thread.CreateMaxNum(value, thread.f32(-FLT_MAX));
+    });
+    // Even the lowest score passes the limit if the shift is unset.
+    Registers offsets = map_to_vector<4>(shift, [&](Register value) {
+      return thread.CreateSelect(thread.CreateFCmpOEQ(value, minusInfinity()),
+                                 thread.f32(256), thread.f32(0));
+    });
+    return exponentiate([&](size_t number, Register score) {
+      return thread.fma(thread.CreateFSub(score, bases[number]), log2e(),
+                        offsets[number]);
+    });
+  }
   Register factor = thread.CreateFMul(scale, log2e());
   // Any finite score times this is small, and a hidden one stays -inf.
   Register tiny = thread.CreateCopySign(thread.f32(0x1p-126), factor);
@@ -143,9 +160,10 @@ Step::Result Step::carefully(bool isFirst) const {
   };
   SmallVector<Terms> terms;
   for (Register base : bases) {
-    Register ordinary = isFirst ? thread.getFalse() : isOrdinary(base);
     auto choose = [&](Register usual, Register exact) {
-      return isFirst ? exact : thread.CreateSelect(ordinary, usual, exact);
+      return isFirst || isExact
+                 ? exact
+                 : thread.CreateSelect(isOrdinary(base), usual, exact);
     };
     terms.push_back({choose(thread.f32(1), scale), choose(thread.f32(0), base),
                      choose(thread.CreateFMul(scale, log2e()), log2e()),
@@ -192,7 +210,8 @@ void Codegen::emit(tile::SoftmaxStepOp op) {
             op.getScale() ? scalar(op.getScale()) : thread.f32(1),
             op.getWeights().getType().getElementType(),
             Frame(op.getScores().getType()).map(1).threadMask(),
-            static_cast<int>(op.getLimit())};
+            static_cast<int>(op.getLimit()),
+            !op.getScale()};
   Step::Result result = step.run();
   for (auto [sum, total] : zip_equal(result.sum, result.totals))
     sum = thread.CreateFAdd(sum, total);

@@ -194,6 +194,12 @@ Register Thread::positionIn(const sched::AxisMap &map) {
   return position ? position : i32(0);
 }
 
+Registers Thread::positionIn(const Frame &frame) {
+  return map_to_vector<4>(seq(frame.rank()), [&](size_t axis) {
+    return positionIn(frame.map(axis));
+  });
+}
+
 Register Thread::isFirstWith(unsigned mask) {
   unsigned others = ~mask & (sched::ThreadsPerGroup - 1);
   return others ? CreateIsNull(CreateAnd(id(), others)) : getTrue();
@@ -204,9 +210,10 @@ Register Thread::shuffle(StringRef mode, Register value, unsigned lane) {
                                       : Intrinsic::nvvm_shfl_sync_bfly_i32;
   Registers words = toWords(value);
   for (Register &word : words)
-    word = CreateTrunc(
-        CreateIntrinsic(which, {i32(-1), CreateZExt(word, getInt32Ty()),
-                                i32(lane), i32(sched::ThreadsPerWarp - 1)}),
+    word = CreateTruncOrBitCast(
+        CreateIntrinsic(which,
+                        {i32(-1), CreateZExtOrBitCast(word, getInt32Ty()),
+                         i32(lane), i32(sched::ThreadsPerWarp - 1)}),
         word->getType());
   return fromWords(words, value->getType(), 1).front();
 }
@@ -225,35 +232,7 @@ Register Thread::extremum(Intrinsic::ID which, Register a, Register b) {
   return CreateBinaryIntrinsic(which, a, b);
 }
 
-static StringRef nameOfByteFloat(mlir::Type type) {
-  return isa<mlir::Float8E5M2Type>(type) ? "e5m2x2" : "e4m3x2";
-}
-
-Register Thread::widen(Register value, mlir::Type from) {
-  if (from.getIntOrFloatBitWidth() == 8) {
-    Register pair =
-        compute({("cvt.rn.f16x2." + nameOfByteFloat(from) + " $0, $1;").str(),
-                 {getInt32Ty()},
-                 {CreateZExt(value, getInt16Ty())}})
-            .front();
-    value = CreateBitCast(CreateTrunc(pair, getInt16Ty()), getHalfTy());
-  }
-  return CreateFPExt(value, getFloatTy());
-}
-
-Register Thread::narrow(Register value, mlir::Type to) {
-  if (to.getIntOrFloatBitWidth() != 8)
-    return CreateFPTrunc(value, typeOf(to));
-  return CreateTrunc(
-      compute({("cvt.rn.satfinite." + nameOfByteFloat(to) + ".f32 $0, $1, $1;")
-                   .str(),
-               {getInt16Ty()},
-               {value}})
-          .front(),
-      getInt8Ty());
-}
-
-static Register vectorOf(Thread &thread, ArrayRef<Register> elements) {
+Register Thread::vectorOf(ArrayRef<Register> elements) {
   using namespace PatternMatch;
   // Elements that were taken from one vector, in order, are that vector.
   auto *type =
@@ -269,19 +248,8 @@ static Register vectorOf(Thread &thread, ArrayRef<Register> elements) {
     return whole;
   whole = PoisonValue::get(type);
   for (auto [index, element] : enumerate(elements))
-    whole = thread.CreateInsertElement(whole, element, index);
+    whole = CreateInsertElement(whole, element, index);
   return whole;
-}
-
-Registers Thread::narrow(ArrayRef<Register> values, mlir::Type to) {
-  if (to.getIntOrFloatBitWidth() != 16 || values.size() % 2 != 0)
-    return map_to_vector<4>(values,
-                            [&](Register value) { return narrow(value, to); });
-  Registers pairs;
-  for (size_t first = 0; first < values.size(); first += 2)
-    pairs.push_back(CreateFPTrunc(vectorOf(*this, values.slice(first, 2)),
-                                  FixedVectorType::get(typeOf(to), 2)));
-  return unpack(pairs);
 }
 
 Registers Thread::pack(ArrayRef<Register> values) {
@@ -289,7 +257,7 @@ Registers Thread::pack(ArrayRef<Register> values) {
     return Registers(values);
   Registers pairs;
   for (size_t first = 0; first < values.size(); first += 2)
-    pairs.push_back(vectorOf(*this, values.slice(first, 2)));
+    pairs.push_back(vectorOf(values.slice(first, 2)));
   return pairs;
 }
 
@@ -307,6 +275,9 @@ Registers Thread::unpack(ArrayRef<Register> packed) {
 
 Registers Thread::toWords(ArrayRef<Register> elements) {
   Registers stored(elements);
+  // As an integer, LLVM would negate it with an instruction of its own.
+  if (stored.front()->getType()->isFloatTy())
+    return stored;
   for (Register &element : stored)
     if (element->getType()->isIntegerTy(1))
       element = CreateZExt(element, getInt8Ty());
@@ -314,9 +285,8 @@ Registers Thread::toWords(ArrayRef<Register> elements) {
   size_t step = std::clamp<size_t>(32 / bits, 1, stored.size());
   Registers words;
   for (size_t first = 0; first < stored.size(); first += step) {
-    Register word = step == 1
-                        ? stored[first]
-                        : vectorOf(*this, ArrayRef(stored).slice(first, step));
+    Register word = step == 1 ? stored[first]
+                              : vectorOf(ArrayRef(stored).slice(first, step));
     word = CreateBitCast(word, getIntNTy(bits * step));
     if (bits == 64)
       words.append({CreateTrunc(word, getInt32Ty()),
@@ -329,6 +299,8 @@ Registers Thread::toWords(ArrayRef<Register> elements) {
 
 Registers Thread::fromWords(ArrayRef<Register> words, Type *element,
                             int64_t count) {
+  if (words.front()->getType()->isFloatTy())
+    return Registers(words);
   Type *stored = element->isIntegerTy(1) ? getInt8Ty() : element;
   auto bits = static_cast<int64_t>(stored->getPrimitiveSizeInBits());
   int64_t step = std::clamp<int64_t>(32 / bits, 1, count);

@@ -38,7 +38,11 @@ private:
 
 class Thread : public llvm::IRBuilder<> {
 public:
-  using IRBuilder::IRBuilder;
+  Thread(llvm::LLVMContext &context, int capability)
+      : IRBuilder(context), capability(capability) {}
+
+  /// The GPU's compute capability, such as 90.
+  const int capability;
 
   /// An 8-bit float is its byte.
   llvm::Type *typeOf(mlir::Type scalar);
@@ -82,6 +86,7 @@ public:
   Register lane() { return CreateAnd(id(), sched::ThreadsPerWarp - 1); }
   /// This thread's part of a position along an axis.
   Register positionIn(const sched::AxisMap &map);
+  Registers positionIn(const Frame &frame);
   /// Whether this thread is the first of its group with its bits of `mask`.
   Register isFirstWith(unsigned mask);
   /// Lane 0's value, which the assembler then knows to be the whole warp's.
@@ -96,6 +101,8 @@ public:
   Register narrow(Register value, mlir::Type to);
   /// The same, in one instruction for two adjacent 16-bit values.
   Registers narrow(llvm::ArrayRef<Register> values, mlir::Type to);
+  /// Converts 8-bit floats to f16, two at a time.
+  Registers widenToHalves(llvm::ArrayRef<Register> bytes, mlir::Type from);
   /// Puts adjacent 16-bit floats in one register, as the hardware keeps them.
   Registers pack(llvm::ArrayRef<Register> values);
   Registers unpack(llvm::ArrayRef<Register> packed);
@@ -116,6 +123,7 @@ public:
   }
 
 private:
+  Register vectorOf(llvm::ArrayRef<Register> elements);
   Registers emit(const Assembly &assembly, bool hasEffect);
   Register shuffle(llvm::StringRef mode, Register value, unsigned lane);
   Register extremum(llvm::Intrinsic::ID which, Register a, Register b);

@@ -156,16 +156,21 @@ void Codegen::forEachBox(tile::AccessOpInterface copy, sched::RingType ring,
 }
 
 void Codegen::emit(sched::CopyInOp op) {
+  if (!isHopper())
+    return emitCpAsync(op);
   sched::RingType ring = op.getRing().getType();
   Register full =
       barrierAt(op.getRing(), sched::Barrier::Full, scalar(op.getSlot()));
   thread.effect(
       formatv("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {0};",
-              sched::slotBytes(ring)),
+              mlir::ShapedType::getNumElements(op.getBox()) *
+                  sched::bytesOf(ring.getElementType())),
       full);
   forEachBox(
-      op, ring, slotAt(op.getRing(), op.getSlot()), thread.i32(0),
-      ring.getShape().size() == 2 ? ring.getShape().front() : 1,
+      op, ring,
+      thread.CreateAdd(slotAt(op.getRing(), op.getSlot()),
+                       thread.i32(op.getRow() * PanelBytes)),
+      thread.i32(0), op.getBox().size() == 2 ? op.getBox().front() : 1,
       [&](Register shared, StringRef operand, Registers inputs, Register) {
         std::string text =
             formatv("cp.async.bulk.tensor.{0}d.shared::cluster.global."
@@ -177,7 +182,9 @@ void Codegen::emit(sched::CopyInOp op) {
 }
 
 /// Each warp copies its own rows. A store may not start before its tensor, so a
-/// box with nothing valid is not issued.
+/// box with nothing valid is not issued. The lanes meet again at once: a branch
+/// from the election straight to a loop's head would make the assembler think
+/// all of the loop divergent.
 void Codegen::emit(sched::CopyOutOp op) {
   auto window = op.getWindow().getDefiningOp<sched::WindowOp>();
   Register firstRow = thread.CreateMul(warpInGroup, thread.i32(RowsPerWarp));
@@ -202,6 +209,7 @@ void Codegen::emit(sched::CopyOutOp op) {
                });
     thread.effect("cp.async.bulk.commit_group;");
   });
+  thread.effect("bar.warp.sync -1;");
 }
 
 void Codegen::emit(sched::CopyWaitOp) {

@@ -14,21 +14,22 @@ using namespace attile;
 using namespace attile::nvptx;
 using sched::PanelBytes;
 
-static constexpr int64_t BandRows = 64, MostColumns = 256, StepDepth = 16;
-static constexpr int64_t ElementBytes = 2,
-                         PanelColumns = PanelBytes / ElementBytes;
+static constexpr int64_t MostColumns = 256, BlockColumns = 16;
+/// How much of each row of the operands one instruction takes.
+static constexpr int64_t StepBytes = 32;
 
 namespace {
 /// An operand in shared memory. Its *outer* axis is the one that the result
 /// has.
 struct SharedOperand {
-  int64_t panelBytes;
+  int64_t panelBytes, elementBytes;
   /// Whether the outer axis runs along the slot's rows of memory.
   bool isTransposed;
 
   SharedOperand(mlir::Value operand, bool isA) {
     auto window = operand.getDefiningOp<sched::WindowOp>();
     panelBytes = window.getRing().getType().getShape().front() * PanelBytes;
+    elementBytes = sched::bytesOf(window.getType().getElementType());
     isTransposed = window.getTransposed() == isA;
   }
 
@@ -39,8 +40,9 @@ struct SharedOperand {
                        int64_t inner) const {
     auto [row, column] =
         isTransposed ? std::pair(inner, outer) : std::pair(outer, inner);
-    int64_t offset = row * PanelBytes + column / PanelColumns * panelBytes +
-                     column % PanelColumns * ElementBytes;
+    int64_t byte = column * elementBytes;
+    int64_t offset =
+        row * PanelBytes + byte / PanelBytes * panelBytes + byte % PanelBytes;
     // Bits 16 on: the distance between panels. Bits 32 on: the distance between
     // groups of 8 rows. Bit 62: the 128-byte swizzle.
     constexpr int64_t High = 1 << 30 | sched::SwizzleBytes >> 4;
@@ -56,18 +58,28 @@ struct SharedOperand {
 static std::string accumulatorOf(const Frame &frame, int64_t band,
                                  int64_t first, int64_t count) {
   SmallVector<std::string> names;
-  for (int64_t step : seq(first / StepDepth, (first + count) / StepDepth))
+  for (int64_t step : seq(first / BlockColumns, (first + count) / BlockColumns))
     for (int64_t number : blockOf(frame, band, step))
       names.push_back("$" + std::to_string(number));
   return "{" + join(names, ", ") + "}";
 }
 
+static StringRef nameOf(mlir::Type element) {
+  return element.isF16()                      ? "f16"
+         : element.isBF16()                   ? "bf16"
+         : isa<mlir::Float8E5M2Type>(element) ? "e5m2"
+                                              : "e4m3";
+}
+
 void Codegen::emit(sched::DotOp op) {
+  if (!isHopper())
+    return emitMma(op);
   Frame frame(op.getType());
   sched::WindowType bType = op.getB().getType();
   int64_t bands = op.getType().getDimSize(0) / BandRows,
           columns = op.getType().getDimSize(1);
-  int64_t steps = bType.getShape().front() / StepDepth;
+  int64_t depth = StepBytes / sched::bytesOf(bType.getElementType());
+  int64_t steps = bType.getShape().front() / depth;
   auto addressOf = [&](Value window) {
     return thread.CreateLShr(cornerOf(window), 4);
   };
@@ -81,36 +93,36 @@ void Codegen::emit(sched::DotOp op) {
     operands.push_back(addressOf(op.getA()));
     inFlight.emplace_back();
   } else {
-    Frame held(op.getA().getType());
     for (int64_t band : seq(bands))
       for (int64_t step : seq(steps))
-        operands.append(thread.toWords(
-            map_to_vector(blockOf(held, band, step), [&](int64_t number) {
-              return registers(op.getA())[number];
-            })));
+        operands.append(heldFragment(op.getA(), band, step));
     inFlight.emplace_back(drop_begin(operands));
   }
 
+  // Only 16-bit operands can be transposed.
+  std::string transposes;
+  if (b.elementBytes == 2)
+    transposes = formatv("{0}, {1}",
+                         !a                ? ""
+                         : a->isTransposed ? ", 1"
+                                           : ", 0",
+                         b.isTransposed ? 1 : 0);
   std::string text =
       "{ .reg .b32 low; .reg .b64 a, b;\n\twgmma.fence.sync.aligned;\n";
   for (int64_t step : seq(steps)) {
     for (int64_t band : seq(bands)) {
       for (int64_t first = 0; first < columns; first += MostColumns) {
         int64_t count = std::min(columns - first, MostColumns);
-        text += b.describe("b", bAt, first, step * StepDepth);
+        text += b.describe("b", bAt, first, step * depth);
         if (a)
-          text += a->describe("a", aAt, band * BandRows, step * StepDepth);
+          text += a->describe("a", aAt, band * BandRows, step * depth);
         text +=
-            formatv("\twgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} "
-                    "{2}, {3}, b, {4}, 1, 1, {5}{6};\n",
-                    count, bType.getElementType().isF16() ? "f16" : "bf16",
+            formatv("\twgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} "
+                    "{3}, {4}, b, {5}, 1, 1{6};\n",
+                    count, depth, nameOf(bType.getElementType()),
                     accumulatorOf(frame, band, first, count),
                     a ? "a" : operandList(aAt + 4 * (band * steps + step), 4),
-                    op.getAcc() || step > 0 ? 1 : 0,
-                    !a                ? ""
-                    : a->isTransposed ? "1, "
-                                      : "0, ",
-                    b.isTransposed ? 1 : 0);
+                    op.getAcc() || step > 0 ? 1 : 0, transposes);
       }
     }
   }
@@ -127,6 +139,8 @@ void Codegen::emit(sched::DotOp op) {
 
 void Codegen::emit(sched::DotWaitOp op) {
   Registers started = flatten(op.getStarted());
+  if (!isHopper())
+    return unflatten(op.getFinished(), started);
   Thread::Assembly assembly{
       formatv("wgmma.wait_group.sync.aligned {0};", op.getPending()),
       SmallVector<Type *>(started.size(), thread.getFloatTy()), started,

@@ -237,7 +237,8 @@ Finding Block::openWindow(Actor &actor, const op::Sched &op) {
                 ring.isMatrix ? machine.scalar(op.operands[1]) : 0,
                 machine.scalar(op.operands.back()),
                 transposed ? type.columns : type.rows,
-                transposed ? type.rows : type.columns};
+                transposed ? type.rows : type.columns,
+                op.count != 0};
   if (window.row < 0 || window.row > ring.rows - window.rows ||
       window.column < 0 || window.column > ring.columns - window.columns)
     return fmt::format(
@@ -296,9 +297,16 @@ Finding Block::moveElements(Actor &actor, const op::Sched &op, Reg offsets,
 Finding Block::copyIn(Actor &actor, const op::Sched &op) {
   const Ring &ring = program.rings[op.ring];
   const Instruction &instruction = actor.machine.next();
-  Window whole{op.ring, *slotOf(actor, op), 0, 0, ring.rows, ring.columns};
+  const std::vector<int64_t> &box = op.box->shape;
+  Window whole{op.ring,
+               *slotOf(actor, op),
+               op.count,
+               0,
+               ring.isMatrix ? static_cast<int>(box.front()) : 1,
+               static_cast<int>(box.back())};
   Matrix contents = memory.contents(whole);
-  std::memset(contents.data, 0, contents.bytes());
+  for (int row = 0; row < contents.rows; ++row)
+    std::memset(contents.at(row, 0), 0, contents.columns * sizeOf(ring.dtype));
   if (Region region = *actor.machine.locate(*op.box, true); !region.isEmpty)
     copy(region.partOf(unfold(contents, op.box->shape)), region.memory);
 

@@ -126,7 +126,8 @@ Finding SharedMemory::checkRead(const Access &read, Cell cell) const {
                        describe(read.window.ring, read.window.slot), fault);
   };
   if (cell.write == 0)
-    return reading("where nothing has been written");
+    return read.window.isPadded ? Finding()
+                                : reading("where nothing has been written");
   if (!isOrdered(write, read))
     return race(write, read);
   if (write.window.ring != read.window.ring)

@@ -19,6 +19,7 @@ struct Window {
   int column = 0;
   int rows = 0;
   int columns = 0;
+  bool isPadded = false;
 
   bool operator==(const Window &) const = default;
 };

@@ -36,6 +36,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 BACKENDS = [Backend(name) for name in ("interpreter", "schedule", "simulator", "gpu")]
+BACKENDS += [Backend(name, "sm_80") for name in ("schedule", "simulator", "gpu")]
 
 
 @pytest.fixture(params=[one.param() for one in BACKENDS])

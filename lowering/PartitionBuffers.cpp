@@ -1,0 +1,245 @@
+// The Partitioner's tiles that lie in rings, and the dots that read them. Each
+// has zeros up to a multiple of 16 along each axis, however it got there.
+
+#include "lowering/Partitioner.h"
+
+#include "mlir/IR/IRMapping.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace attile;
+using namespace attile::lowering;
+using sched::WarpsPerGroup;
+using tile::shapeOf;
+
+/// The part of a slot that holds this group's share of a tile of `shape`, or of
+/// the tile's transpose.
+Value Partitioner::window(Emitter &emit, Slot slot, Shape shape,
+                          const Layout &layout, bool transposed) {
+  SmallVector<int64_t> size, reach;
+  Emitter::Values offsets;
+  for (auto [letter, length] : llvm::zip_equal(layout, shape)) {
+    size.push_back(team.share(letter, length));
+    reach.push_back(team.padded(letter, length));
+    offsets.push_back(corner(emit, letter, length));
+  }
+  bool isPadded = Shape(reach) != shape;
+  if (transposed) {
+    std::ranges::reverse(reach);
+    std::ranges::reverse(offsets);
+  }
+  grow(slot.ring, reach);
+  auto type = sched::WindowType::get(emit.getContext(), size,
+                                     slot.ring.getType().getElementType());
+  return sched::WindowOp::create(emit, type, slot.ring, slot.index, offsets,
+                                 transposed, isPadded);
+}
+
+Slot Partitioner::fillByCopies(Value whole) {
+  SmallVector<tile::LoadOp> pieces = piecesOf(whole);
+  Emitter emit(whole.getDefiningOp());
+  Shape shape = shapeOf(whole.getType());
+  sched::RingOp ring = declareRing(
+      grid, pieces.front().getLoc(), tile::nameOf(pieces.front().getView()),
+      shape, getElementTypeOrSelf(whole), std::ssize(pieces),
+      (routes.isConverted(whole) ? 1 : team.groups) * WarpsPerGroup);
+  ring.setSupplied(pieces.size() > 1);
+  Slot slot = Slot::advance(emit, ring);
+  slot.waitFree(emit);
+  int64_t row = 0;
+  for (tile::LoadOp load : pieces) {
+    auto copy = sched::CopyInOp::create(emit, load.getView(), load.getIndices(),
+                                        load.getStops(), load.getAxes(), ring,
+                                        slot.index, /*part=*/nullptr, row);
+    row += load.getBox().front();
+    if (pieces.size() > 1)
+      copy.setPart(
+          ArrayRef{load.getBox().front(), ring.getType().getShape().back()});
+    Emitter before(copy);
+    for (auto [range, size] : llvm::enumerate(shape))
+      if (size % 16 != 0)
+        clip(before, copy, range, size);
+  }
+  return slot;
+}
+
+/// The converter has few registers, so it works on a patch at a time, in the
+/// plain layout, whose runs are long.
+Slot Partitioner::fillByConverter(Value whole) {
+  constexpr Team Converter{1, 8};
+  constexpr int64_t PatchElements = 32 * sched::ThreadsPerGroup;
+  Shape shape = shapeOf(whole.getType());
+  SmallVector<int64_t> reach{shape[0], Converter.padded('c', shape[1])};
+  SmallVector<int64_t> patch{0, std::gcd(reach[1], 2 * Converter.unit('c'))};
+  patch[0] = std::gcd(reach[0], PatchElements / patch[1]);
+
+  Operation *root = whole.getDefiningOp();
+  sched::RingOp ring = declareRing(grid, root->getLoc(), "operand", reach,
+                                   getElementTypeOrSelf(whole), WarpsPerGroup,
+                                   team.groups * WarpsPerGroup);
+  ring.setSupplied(true);
+  SetVector<Value> steps;
+  auto collect = [&](auto &self, Value value) -> void {
+    if (routes.isCopied(value.getDefiningOp()))
+      grow(buffer(value).slot.ring, reach);
+    else
+      for (Value operand : value.getDefiningOp()->getOperands())
+        if (!steps.contains(operand))
+          self(self, operand);
+    steps.insert(value);
+  };
+  collect(collect, whole);
+
+  Emitter emit(root);
+  Slot slot = Slot::advance(emit, ring);
+  Operation *advance = root->getPrevNode();
+  auto convert = [&](ValueRange corner) {
+    auto open = [&](Slot from) -> Value {
+      return sched::WindowOp::create(
+          emit,
+          sched::WindowType::get(emit.getContext(), patch,
+                                 from.ring.getType().getElementType()),
+          from.ring, from.index, corner, /*transposed=*/false,
+          /*padded=*/Shape(reach) != shape);
+    };
+    IRMapping patches;
+    for (Value value : steps) {
+      Type type = Converter.shareOf(
+          RankedTensorType::get(patch, getElementTypeOrSelf(value)), "rc");
+      if (routes.isCopied(value.getDefiningOp())) {
+        auto read = sched::ReadOp::create(emit, type, open(buffer(value).slot));
+        buffer(value).uses.push_back(read);
+        patches.map(value, read);
+      } else {
+        emit.clone(*value.getDefiningOp(), patches)->getResult(0).setType(type);
+      }
+    }
+    sched::WriteOp::create(emit, patches.lookup(whole), open(slot));
+  };
+  auto along = [&](size_t axis, function_ref<void(Value)> act) {
+    emit.count(emit.i32(0), emit.i32(reach[axis]), emit.i32(patch[axis]), {},
+               [&](Value offset, ValueRange) {
+                 act(offset);
+                 return Emitter::Values();
+               });
+  };
+  slot.waitFree(emit);
+  along(0, [&](Value row) {
+    along(1, [&](Value column) { convert({row, column}); });
+  });
+  sched::FenceOp::create(emit);
+  slot.publish(emit);
+  for (Operation &made :
+       llvm::make_range(std::next(advance->getIterator()), root->getIterator()))
+    made.walk([&](Operation *op) {
+      if (isa<sched::SchedDialect>(op->getDialect()) && !isPure(op))
+        op->setAttr(ConverterAttribute, emit.getUnitAttr());
+    });
+  return slot;
+}
+
+/// With a `user`, the tile is there only for that dot, in a ring that others
+/// share.
+Slot Partitioner::fillFromRegisters(Value whole, tile::DotOp user) {
+  Operation *op = whole.getDefiningOp();
+  Shape shape = shapeOf(whole.getType());
+  Layout layout = layouts.naturalOrUsual(whole);
+  // An axis of size one must be padded too, so it needs a letter.
+  if (llvm::is_contained(layout, '-'))
+    layout = {team.rows(shape[0]), 'c'};
+  Value value = share(whole, layout);
+
+  Type element = getElementTypeOrSelf(whole);
+  int64_t warps = team.groups * WarpsPerGroup;
+  sched::RingOp own, &ring = user ? sharedOperands[element] : own;
+  auto load = dyn_cast<tile::LoadOp>(op);
+  if (!ring)
+    ring = declareRing(grid, op->getLoc(),
+                       load && !user ? tile::nameOf(load.getView()) : "operand",
+                       shape, element, warps, warps);
+  Emitter emit(user ? user : op);
+  Slot slot = Slot::advance(emit, ring);
+  slot.waitFree(emit);
+  value = emit.select(insideTile(emit, shape, layout), value,
+                      emit.zero(value.getType()));
+  once(emit, layout, [&] {
+    sched::WriteOp::create(emit, value, window(emit, slot, shape, layout));
+  });
+  sched::FenceOp::create(emit);
+  slot.publish(emit);
+  return slot;
+}
+
+/// Puts `whole` in a ring. `user` is a dot whose right operand it is.
+Partitioner::Buffered &Partitioner::buffer(Value whole, tile::DotOp user) {
+  if (thrift != Thrift::OneBuffer)
+    user = {};
+  if (auto *found = buffers.find({whole, user}); found != buffers.end())
+    return *found->second;
+  Slot slot = routes.isCopied(whole.getDefiningOp()) ? fillByCopies(whole)
+              : routes.isConverted(whole) ? fillByConverter(whole)
+                                          : fillFromRegisters(whole, user);
+  return *(buffers[{whole, user}] =
+               std::make_unique<Buffered>(Buffered{slot, {}}));
+}
+
+/// Waits for each buffer just before its first use, and frees it after its
+/// last.
+void Partitioner::guardBuffers() {
+  for (auto &[key, buffered] : buffers) {
+    Block *block = buffered->slot.index.getParentBlock();
+    auto uses = llvm::map_to_vector(buffered->uses, [&](Operation *use) {
+      return block->findAncestorOpInBlock(*use);
+    });
+    auto [first, last] = std::ranges::minmax(
+        uses, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+    Emitter emit(first);
+    buffered->slot.waitFull(emit);
+    emit.setInsertionPointAfter(last);
+    buffered->slot.release(emit);
+    if (Attribute mark = buffered->uses.front()->getAttr(ConverterAttribute))
+      for (Operation *op : {first->getPrevNode(), last->getNextNode()})
+        op->setAttr(ConverterAttribute, mark);
+  }
+}
+
+Value Partitioner::readCopy(Value whole, const Layout &layout) {
+  Buffered &buffered = buffer(whole);
+  Emitter emit(whole.getDefiningOp());
+  auto read = sched::ReadOp::create(
+      emit, typeOf(whole, layout),
+      window(emit, buffered.slot, shapeOf(whole.getType()), layout));
+  buffered.uses.push_back(read);
+  return read;
+}
+
+Value Partitioner::makeDot(tile::DotOp op) {
+  Layout layout = layouts.natural(op);
+  Layout left{layout[0], 'c'}, right{'c', layout[1]};
+  Value a = op.getA(), acc = op.getAcc() ? share(op.getAcc(), layout) : Value();
+  bool inRegisters = !routes.readsLeftFromBuffer(op);
+  SmallVector<Buffered *, 2> read;
+  if (inRegisters)
+    a = share(a, left);
+  else
+    read.push_back(&buffer(bufferedTileOf(a)));
+  read.push_back(&buffer(bufferedTileOf(op.getB()), op));
+
+  Emitter emit(op);
+  auto open = [&](Value operand, Buffered *buffered, const Layout &its) {
+    return window(emit, buffered->slot, shapeOf(operand.getType()), its,
+                  operand != untransposed(operand));
+  };
+  if (inRegisters)
+    a = emit.select(insideTile(emit, op.getA().getType().getShape(), left, 1),
+                    a, emit.zero(a.getType()));
+  else
+    a = open(a, read.front(), left);
+  Value b = open(op.getB(), read.back(), right);
+  auto dot = sched::DotOp::create(emit, typeOf(op, layout), a, b, acc);
+  auto wait = sched::DotWaitOp::create(emit, dot.getType(), 0, dot.getResult());
+  for (Buffered *buffered : read)
+    buffered->uses.append({dot, wait});
+  return wait.getResult(0);
+}
