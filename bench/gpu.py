@@ -21,7 +21,7 @@ def prepare(contest: Contest, backward: bool) -> dict[str, Pass]:
 
     def pass_of(forward: Forward) -> Pass:
         if not backward:
-            return torch.no_grad()(lambda: (forward(),))
+            return lambda: (forward(),)
         out = forward()
         dout = torch.randn(out.shape, dtype=out.dtype, generator=torch.Generator("cuda").manual_seed(1))
         return lambda: torch.autograd.grad(out, contest.inputs, dout, retain_graph=True)
@@ -47,9 +47,15 @@ def prepare(contest: Contest, backward: bool) -> dict[str, Pass]:
     return passes
 
 
-def measure(contest: Contest, backward: bool) -> dict[str, Any]:
+def measure(make: Callable[[], Contest], backward: bool) -> dict[str, Any]:
+    # Not while they are timed: it makes every use of a tensor slower.
+    with torch.device("cuda"):
+        contest = make()
+        with torch.set_grad_enabled(backward):
+            passes = prepare(contest, backward)
     work = contest.work * (2.5 if backward else 1) / 1e12
-    speeds = {name: work / seconds for name, seconds in race(prepare(contest, backward)).items()}
+    with torch.set_grad_enabled(backward):
+        speeds = {name: work / seconds for name, seconds in race(passes).items()}
     peer = max(contest.theirs.keys() & speeds, key=speeds.__getitem__)
     return {"speeds": speeds, "unit": contest.unit, "peer": peer, "ratio": speeds["attile"] / speeds[peer]}
 
@@ -67,7 +73,7 @@ def workloads(random_shapes: int, seed: int) -> Iterator[tuple[str, Callable[[],
 
 
 def set_up() -> None:
-    torch.set_default_device("cuda")
+    
     torch.manual_seed(0)
     torch._dynamo.config.recompile_limit = 100
     # Otherwise a compiled backward pass could run only once.
@@ -88,7 +94,7 @@ def main() -> None:
     rows = {}
     for title, make, backward in workloads(options.random, options.seed):
         if re.search(options.pattern, title):
-            rows[title] = measure(make(), backward)
+            rows[title] = measure(make, backward)
             print(describe(title, rows[title]), flush=True)
     if not rows:
         parser.error(f"no row matches '{options.pattern}'")

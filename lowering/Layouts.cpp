@@ -266,10 +266,32 @@ void Layouts::propagate(Operation *op, bool settle) {
   }
 }
 
+/// Whether `tile` goes, element by element, into the scores of a softmax step.
+static bool becomesScores(Value tile, DenseSet<Value> &seen) {
+  return seen.insert(tile).second &&
+         llvm::any_of(tile.getUses(), [&](OpOperand &use) {
+           Operation *user = use.getOwner();
+           if (auto step = dyn_cast<tile::SoftmaxStepOp>(user))
+             return step.getScores() == tile;
+           if (isa<scf::YieldOp>(user) && isa<scf::IfOp>(user->getParentOp()))
+             return becomesScores(
+                 user->getParentOp()->getResult(use.getOperandNumber()), seen);
+           auto dot = dyn_cast<tile::DotOp>(user);
+           return (dot ? dot.getAcc() == tile
+                       : user->hasTrait<OpTrait::Elementwise>()) &&
+                  becomesScores(user->getResult(0), seen);
+         });
+}
+
 Layout Layouts::infer(Operation *op, bool settle) const {
   if (auto dot = dyn_cast<tile::DotOp>(op)) {
+    // Every group needs whole rows of scores, and makes them sooner than it
+    // could exchange them.
     char rows = team.rows(dot.getType().getDimSize(0));
-    return {rows, team.groups > 1 && rows == 'r' ? 'C' : 'c'};
+    DenseSet<Value> seen;
+    return {rows, team.groups > 1 && rows == 'r' && !becomesScores(dot, seen)
+                      ? 'C'
+                      : 'c'};
   }
   Layout given;
   for (Value operand : op->getOperands())

@@ -43,7 +43,9 @@ Slot Partitioner::fillByCopies(Value whole) {
   sched::RingOp ring = declareRing(
       grid, pieces.front().getLoc(), tile::nameOf(pieces.front().getView()),
       shape, getElementTypeOrSelf(whole), std::ssize(pieces),
-      (routes.isConverted(whole) ? 1 : team.groups) * WarpsPerGroup);
+      (routes.conversionOf(whole) ? converterGroups(team.groups)
+                                  : team.groups) *
+          WarpsPerGroup);
   ring.setSupplied(pieces.size() > 1);
   Slot slot = Slot::advance(emit, ring);
   slot.waitFree(emit);
@@ -66,77 +68,87 @@ Slot Partitioner::fillByCopies(Value whole) {
 
 /// The converter has few registers, so it works on a patch at a time, in the
 /// plain layout, whose runs are long.
-Slot Partitioner::fillByConverter(Value whole) {
+void Partitioner::fillByConverter(const Conversion &conversion) {
   constexpr Team Converter{1, 8};
   constexpr int64_t PatchElements = 32 * sched::ThreadsPerGroup;
-  Shape shape = shapeOf(whole.getType());
+  int64_t groups = converterGroups(team.groups);
+  Shape shape = shapeOf(conversion.steps.front().getType());
   SmallVector<int64_t> reach{shape[0], Converter.padded('c', shape[1])};
   SmallVector<int64_t> patch{0, std::gcd(reach[1], 2 * Converter.unit('c'))};
-  patch[0] = std::gcd(reach[0], PatchElements / patch[1]);
+  // An f32 patch, and the parts that it is split into, need twice the
+  // registers.
+  int64_t wide = conversion.operands.size() > 1 ? 2 : 1;
+  patch[0] = std::gcd(reach[0], PatchElements / patch[1] / wide);
+  for (Value source : conversion.sources)
+    grow(buffer(source).slot.ring, reach);
 
-  Operation *root = whole.getDefiningOp();
-  sched::RingOp ring = declareRing(grid, root->getLoc(), "operand", reach,
-                                   getElementTypeOrSelf(whole), WarpsPerGroup,
-                                   team.groups * WarpsPerGroup);
-  ring.setSupplied(true);
-  SetVector<Value> steps;
-  auto collect = [&](auto &self, Value value) -> void {
-    if (routes.isCopied(value.getDefiningOp()))
-      grow(buffer(value).slot.ring, reach);
-    else
-      for (Value operand : value.getDefiningOp()->getOperands())
-        if (!steps.contains(operand))
-          self(self, operand);
-    steps.insert(value);
+  auto isSource = [&](Value value) {
+    return llvm::is_contained(conversion.sources, value);
   };
-  collect(collect, whole);
-
-  Emitter emit(root);
-  Slot slot = Slot::advance(emit, ring);
-  Operation *advance = root->getPrevNode();
+  Operation *place =
+      llvm::find_if(llvm::reverse(conversion.steps), isSource)->getDefiningOp();
+  Emitter emit(place);
+  Operation *before = place->getPrevNode();
+  for (Value operand : conversion.operands) {
+    sched::RingOp ring = declareRing(
+        grid, operand.getLoc(), "operand", reach, getElementTypeOrSelf(operand),
+        groups * WarpsPerGroup, team.groups * WarpsPerGroup);
+    ring.setSupplied(true);
+    buffers[{operand, nullptr}] =
+        std::make_unique<Buffered>(Buffered{Slot::advance(emit, ring), {}});
+    buffer(operand).slot.waitFree(emit);
+  }
   auto convert = [&](ValueRange corner) {
-    auto open = [&](Slot from) -> Value {
+    auto open = [&](Value tile) -> Value {
+      Slot slot = buffer(tile).slot;
       return sched::WindowOp::create(
           emit,
           sched::WindowType::get(emit.getContext(), patch,
-                                 from.ring.getType().getElementType()),
-          from.ring, from.index, corner, /*transposed=*/false,
+                                 getElementTypeOrSelf(tile)),
+          slot.ring, slot.index, corner, /*transposed=*/false,
           /*padded=*/Shape(reach) != shape);
     };
     IRMapping patches;
-    for (Value value : steps) {
+    for (Value value : conversion.steps) {
       Type type = Converter.shareOf(
           RankedTensorType::get(patch, getElementTypeOrSelf(value)), "rc");
-      if (routes.isCopied(value.getDefiningOp())) {
-        auto read = sched::ReadOp::create(emit, type, open(buffer(value).slot));
+      if (isSource(value)) {
+        auto read = sched::ReadOp::create(emit, type, open(value));
         buffer(value).uses.push_back(read);
         patches.map(value, read);
       } else {
         emit.clone(*value.getDefiningOp(), patches)->getResult(0).setType(type);
       }
+      if (llvm::is_contained(conversion.operands, value))
+        sched::WriteOp::create(emit, patches.lookup(value), open(value));
     }
-    sched::WriteOp::create(emit, patches.lookup(whole), open(slot));
   };
-  auto along = [&](size_t axis, function_ref<void(Value)> act) {
-    emit.count(emit.i32(0), emit.i32(reach[axis]), emit.i32(patch[axis]), {},
+  auto along = [&](size_t axis, Value first, int64_t step,
+                   function_ref<void(Value)> act) {
+    emit.count(first, emit.i32(reach[axis]), emit.i32(step), {},
                [&](Value offset, ValueRange) {
                  act(offset);
                  return Emitter::Values();
                });
   };
-  slot.waitFree(emit);
-  along(0, [&](Value row) {
-    along(1, [&](Value column) { convert({row, column}); });
+  Value own = groups == 1
+                  ? emit.i32(0)
+                  : emit.mul(sched::GroupIdOp::create(emit, emit.getI32Type()),
+                             patch[0]);
+  along(0, own, groups * patch[0], [&](Value row) {
+    along(1, emit.i32(0), patch[1],
+          [&](Value column) { convert({row, column}); });
   });
   sched::FenceOp::create(emit);
-  slot.publish(emit);
+  for (Value operand : conversion.operands)
+    buffer(operand).slot.publish(emit);
   for (Operation &made :
-       llvm::make_range(std::next(advance->getIterator()), root->getIterator()))
+       llvm::make_range(std::next(before->getIterator()), place->getIterator()))
     made.walk([&](Operation *op) {
-      if (isa<sched::SchedDialect>(op->getDialect()) && !isPure(op))
+      if (isa<sched::SchedDialect>(op->getDialect()) && !isPure(op) &&
+          !isa<sched::AdvanceOp>(op))
         op->setAttr(ConverterAttribute, emit.getUnitAttr());
     });
-  return slot;
 }
 
 /// With a `user`, the tile is there only for that dot, in a ring that others
@@ -177,9 +189,13 @@ Partitioner::Buffered &Partitioner::buffer(Value whole, tile::DotOp user) {
     user = {};
   if (auto *found = buffers.find({whole, user}); found != buffers.end())
     return *found->second;
-  Slot slot = routes.isCopied(whole.getDefiningOp()) ? fillByCopies(whole)
-              : routes.isConverted(whole) ? fillByConverter(whole)
-                                          : fillFromRegisters(whole, user);
+  bool isCopied = routes.isCopied(whole.getDefiningOp());
+  if (const Conversion *conversion = routes.conversionOf(whole);
+      conversion && !isCopied) {
+    fillByConverter(*conversion);
+    return buffer(whole);
+  }
+  Slot slot = isCopied ? fillByCopies(whole) : fillFromRegisters(whole, user);
   return *(buffers[{whole, user}] =
                std::make_unique<Buffered>(Buffered{slot, {}}));
 }

@@ -26,6 +26,11 @@ constexpr llvm::StringLiteral GroupsAttribute = "sched.groups";
 /// Marks the operations in it that are the converter's, and not theirs.
 constexpr llvm::StringLiteral ConverterAttribute = "sched.converter";
 
+/// With the consumers' groups and the lone threads, the converter's make four.
+inline int64_t converterGroups(int64_t consumerGroups) {
+  return 3 - consumerGroups;
+}
+
 class Partitioner {
 public:
   Partitioner(tile::GridOp grid, Means means);
@@ -91,7 +96,7 @@ private:
   Value readCopy(Value whole, const Layout &layout);
   Buffered &buffer(Value whole, tile::DotOp user = {});
   Slot fillByCopies(Value whole);
-  Slot fillByConverter(Value whole);
+  void fillByConverter(const Conversion &conversion);
   Slot fillFromRegisters(Value whole, tile::DotOp user);
   Value window(Emitter &emit, Slot slot, Shape shape, const Layout &layout,
                bool transposed = false);

@@ -66,7 +66,9 @@ def SchedPrefetchPass : SchedPass<"sched-prefetch",
   "Where there is no producer, start each copy a step before it is needed">;
 
 def SchedRotatePass : SchedPass<"sched-rotate",
-  "Issue a loop's last dot with the first dot of its next step, under a turn">;
+  "Issue a loop's last dot with the first dot of its next step, under a turn"> {
+  let options = [SharedBytes];
+}
 
 def SchedTrailPass : SchedPass<"sched-trail",
   "Delay by a step the dot that needs every group's part of an operand">;

@@ -52,7 +52,7 @@ static void addSchedule(OpPassManager &passes, const Target &target) {
     passes.addPass(createSchedPrefetchPass());
     addCleanup(passes);
   } else {
-    passes.addPass(createSchedRotatePass());
+    passes.addPass(createSchedRotatePass({target.sharedBytes}));
     passes.addPass(createSchedTrailPass());
     addCleanup(passes);
     passes.addPass(createSchedOverlapDotsPass());

@@ -35,6 +35,16 @@ void lowering::grow(sched::RingOp ring, ArrayRef<int64_t> shape) {
       sched::RingType::get(type.getContext(), grown, type.getElementType()));
 }
 
+RingOp lowering::ringCopiedBy(Operation *op) {
+  if (auto copy = dyn_cast<sched::CopyInOp>(op))
+    return sched::ringOf(copy.getRing());
+  auto wait = dyn_cast<sched::WaitOp>(op);
+  RingOp ring = wait && wait.getBarrier() == Barrier::Free
+                    ? sched::ringOf(wait.getRing())
+                    : nullptr;
+  return ring && sched::isCopiedInto(ring) ? ring : nullptr;
+}
+
 int64_t lowering::dataBytes(RingOp ring) {
   return ring.getSlots() * sched::slotBytes(ring.getType());
 }

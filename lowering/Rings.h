@@ -21,6 +21,9 @@ sched::RingOp declareRing(mlir::Operation *before, mlir::Location loc,
 /// Makes the ring's slots at least as large as `shape`, in whole panels.
 void grow(sched::RingOp ring, llvm::ArrayRef<int64_t> shape);
 
+/// The ring that `op` starts a copy into, or waits to; or null.
+sched::RingOp ringCopiedBy(mlir::Operation *op);
+
 int64_t dataBytes(sched::RingOp ring);
 /// Sets each ring's offset, and returns the bytes used. Rings with no barriers
 /// stage one store at a time, and so share their memory.

@@ -1,5 +1,7 @@
 #include "lowering/Rotation.h"
 
+#include "lowering/Rings.h"
+
 using namespace mlir;
 using namespace attile;
 using namespace attile::lowering;
@@ -175,11 +177,22 @@ bool Rotation::isTailSelfContained() const {
   });
 }
 
-void Rotation::deepenRings() const {
+bool Rotation::deepenRings(int64_t sharedBytes) const {
+  auto rings = llvm::to_vector(
+      loop->getParentOfType<tile::LaunchOp>().getOps<sched::RingOp>());
+  auto before = llvm::map_to_vector(
+      rings, [](sched::RingOp ring) { return ring.getSlots(); });
   for (Value input : tailExtras)
     if (auto held = input.getDefiningOp<sched::AdvanceOp>())
       for (Operation *op : headPart.operations())
         if (isa<sched::AdvanceOp>(op) && op->getBlock() == held->getBlock() &&
             !op->isBeforeInBlock(held))
-          sched::ringOf(held.getRing()).setSlots(2);
+          sched::ringOf(held.getRing())
+              .setSlots(llvm::is_contained(headPart.operations(), held) ? 3
+                                                                        : 2);
+  if (layOut(rings) <= sharedBytes)
+    return true;
+  for (auto [ring, slots] : llvm::zip_equal(rings, before))
+    ring.setSlots(slots);
+  return false;
 }

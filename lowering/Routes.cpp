@@ -103,7 +103,7 @@ static StringRef findObstacle(tile::AccessOpInterface access, bool rowsAreWhole,
   bool slides =
       access.getBox().size() == 2 &&
       (!rowsAreWhole || !tile::isKnownAtLaunch(access.getStops().front()));
-  if (rank + slides > MaxMapRank)
+  if (!slides && rank > MaxMapRank)
     return "it has too many axes";
   return {};
 }
@@ -188,7 +188,7 @@ void Routes::routeOperands(tile::GridOp grid, const Layouts &layouts) {
   };
   // A left operand that outlives a step holds its registers all through the
   // loop.
-  constexpr int64_t MostHeldBytes = 128;
+  constexpr int64_t MostHeldBytes = 192;
   auto isHeld = [](tile::DotOp dot) {
     auto loop = dot->getParentOfType<LoopLikeOpInterface>();
     return loop && loop.isDefinedOutsideOfLoop(bufferedTileOf(dot.getA()));
@@ -198,7 +198,8 @@ void Routes::routeOperands(tile::GridOp grid, const Layouts &layouts) {
   for (tile::DotOp dot : dots)
     if (Value a = bufferedTileOf(dot.getA());
         isHeld(dot) && held.insert(a).second)
-      heldBytes += footprint(a) / (team.groups * sched::ThreadsPerGroup);
+      heldBytes += footprint(a) / sched::ThreadsPerGroup /
+                   (isSplit(layouts.natural(dot)[0]) ? team.groups : 1);
 
   for (tile::DotOp dot : dots) {
     Layout natural = layouts.natural(dot.getA());
@@ -242,11 +243,11 @@ void Routes::findConversions() {
   for (Value operand : llvm::to_vector(buffered)) {
     Operation *root = operand.getDefiningOp();
     if (!root || !isConversion(root) || !isInLoop(root) ||
-        isConverted(operand) || tile::shapeOf(operand.getType())[0] % 16 != 0)
+        conversionOf(operand) || tile::shapeOf(operand.getType())[0] % 16 != 0)
       continue;
     SetVector<Value> web;
     web.insert(operand);
-    SmallVector<Value> sources;
+    Conversion conversion;
     int64_t bytes = 0;
     bool isClosed = true;
     for (size_t next = 0; isClosed && next < web.size(); ++next) {
@@ -256,10 +257,12 @@ void Routes::findConversions() {
         isClosed = false;
       } else if (isConversion(op)) {
         web.insert_range(op->getOperands());
+        if (buffered.contains(value))
+          conversion.operands.push_back(value);
       } else {
         isClosed = !piecesOf(value).empty() && !buffered.contains(value) &&
                    findObstacle(value, scalars).empty();
-        sources.push_back(value);
+        conversion.sources.push_back(value);
         bytes += footprint(value);
       }
       for (OpOperand &use : value.getUses())
@@ -268,14 +271,27 @@ void Routes::findConversions() {
         else
           isClosed &= isOnlyBuffered(isOnlyBuffered, use);
     }
-    if (!isClosed || least + bytes > means.sharedBytes)
+    // All is made at once, so no operand may be needed before the last source.
+    if (!isClosed || least + bytes > means.sharedBytes ||
+        (conversion.sources.size() > 1 && conversion.operands.size() > 1))
       continue;
-    converted.insert_range(web);
-    for (Value source : sources) {
+    conversion.steps = web.takeVector();
+    llvm::sort(conversion.steps, [](Value a, Value b) {
+      return a.getDefiningOp()->isBeforeInBlock(b.getDefiningOp());
+    });
+    for (Value source : conversion.sources) {
       copied.insert(source.getDefiningOp());
       reserve(source);
     }
+    conversions.push_back(conversion);
   }
+}
+
+const Conversion *Routes::conversionOf(Value tile) const {
+  auto found = llvm::find_if(conversions, [&](const Conversion &one) {
+    return llvm::is_contained(one.steps, tile);
+  });
+  return found == conversions.end() ? nullptr : &*found;
 }
 
 Routes::Routes(tile::GridOp grid, Team team, const Layouts &layouts,

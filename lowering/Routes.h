@@ -43,6 +43,13 @@ struct Means {
   Thrift thrift = Thrift::None;
 };
 
+/// Operands that a role of its own, the *converter*, makes from copied tiles.
+struct Conversion {
+  /// In the order of the code: those tiles, the operands, and all between them.
+  llvm::SmallVector<mlir::Value> steps;
+  llvm::SmallVector<mlir::Value> sources, operands;
+};
+
 class Routes {
 public:
   Routes(tile::GridOp grid, Team team, const Layouts &layouts, Means means);
@@ -54,9 +61,9 @@ public:
   bool isCopied(mlir::Operation *access) const {
     return copied.contains(access);
   }
-  /// Whether a group of its own, the *converter*, makes this operand from
-  /// copied tiles; or reads this copied tile to do so.
-  bool isConverted(mlir::Value tile) const { return converted.contains(tile); }
+  /// The conversion that makes this operand, or reads this copied tile; or
+  /// null.
+  const Conversion *conversionOf(mlir::Value tile) const;
   bool readsLeftFromBuffer(tile::DotOp dot) const {
     return leftInBuffer.contains(dot);
   }
@@ -76,7 +83,7 @@ private:
   /// loops.
   int64_t least = ReservedBytes, pipelined = ReservedBytes;
   llvm::SetVector<mlir::Value> buffered;
-  llvm::DenseSet<mlir::Value> converted;
+  std::vector<Conversion> conversions;
   llvm::DenseSet<mlir::Operation *> copied, leftInBuffer;
   std::vector<std::pair<mlir::Location, std::string>> remarks;
   int64_t panels = 0;

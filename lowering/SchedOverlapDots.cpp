@@ -20,6 +20,13 @@ namespace attile::lowering {
 #include "lowering/Passes.h.inc"
 } // namespace attile::lowering
 
+static bool reads(sched::DotOp dot, Value ring) {
+  return llvm::any_of(dot->getOperands(), [&](Value operand) {
+    auto window = operand.getDefiningOp<sched::WindowOp>();
+    return window && window.getRing() == ring;
+  });
+}
+
 /// Whether `dot` starts a new sum, from copied buffers, in few registers.
 static bool isSmallAndIndependent(sched::DotOp dot) {
   constexpr int64_t FewRegisters = 40;
@@ -52,15 +59,10 @@ static bool collectMovable(Operation *op, Operation *limit,
 /// Moves `dot`, and the waits for its buffers, to just after `previous`.
 static void hoist(sched::DotOp dot, sched::DotOp previous) {
   Operation *limit = previous->getNextNode();
-  auto readsRing = [&](Value ring) {
-    return llvm::any_of(dot->getOperands(), [&](Value operand) {
-      return operand.getDefiningOp<sched::WindowOp>().getRing() == ring;
-    });
-  };
   SetVector<Operation *> moved;
   for (Operation *op = limit; op != dot; op = op->getNextNode()) {
     auto wait = dyn_cast<sched::WaitOp>(op);
-    if (isa<LoopLikeOpInterface>(op) || (wait && readsRing(wait.getRing()) &&
+    if (isa<LoopLikeOpInterface>(op) || (wait && reads(dot, wait.getRing()) &&
                                          !collectMovable(wait, limit, moved)))
       return;
   }
@@ -90,8 +92,6 @@ private:
   void finish(size_t count, Operation *before);
 
   std::deque<Flight> flying;
-  /// The flight that the previous operation joined.
-  Flight *holding = nullptr;
 };
 } // namespace
 
@@ -107,15 +107,13 @@ void WaitSinker::finish(size_t count, Operation *before) {
 }
 
 void WaitSinker::visit(Operation *op) {
-  if (auto wait = dyn_cast<sched::DotWaitOp>(op))
-    for (Flight &flight : flying)
-      if (llvm::is_contained(wait.getStarted(), flight.dot.getResult()))
-        holding = &flight;
+  auto end = dyn_cast<sched::DotWaitOp>(op);
   auto arrive = dyn_cast<sched::ArriveOp>(op);
-  if (holding && (isa<sched::DotWaitOp>(op) ||
-                  (arrive && arrive.getBarrier() == sched::Barrier::Free)))
-    return holding->held.push_back(op);
-  holding = nullptr;
+  for (Flight &flight : llvm::reverse(flying))
+    if (end ? llvm::is_contained(end.getStarted(), flight.dot.getResult())
+            : arrive && arrive.getBarrier() == sched::Barrier::Free &&
+                  !flight.held.empty() && reads(flight.dot, arrive.getRing()))
+      return flight.held.push_back(op);
 
   // A dot can add to a sum that is still in flight.
   auto dot = dyn_cast<sched::DotOp>(op);

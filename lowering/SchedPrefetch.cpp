@@ -10,6 +10,7 @@
 
 #include "dialect/Views.h"
 #include "lowering/Passes.h"
+#include "lowering/Rings.h"
 #include "lowering/Steps.h"
 
 using namespace mlir;
@@ -32,17 +33,6 @@ struct Fetch {
 };
 } // namespace
 
-/// The ring that `op` starts a copy into, or waits to.
-static sched::RingOp filledBy(Operation *op) {
-  if (auto copy = dyn_cast<sched::CopyInOp>(op))
-    return sched::ringOf(copy.getRing());
-  auto wait = dyn_cast<sched::WaitOp>(op);
-  sched::RingOp ring = wait && wait.getBarrier() == sched::Barrier::Free
-                           ? sched::ringOf(wait.getRing())
-                           : nullptr;
-  return ring && sched::isCopiedInto(ring) ? ring : nullptr;
-}
-
 static bool mayRepeat(Operation *op) {
   auto load = dyn_cast<tile::LoadOp>(op);
   return load ? load.getBox().empty() && !tile::isWritten(load.getView())
@@ -54,7 +44,7 @@ static SmallVector<Fetch, 0> fetchesOf(scf::ForOp loop, Block *step) {
   for (sched::AdvanceOp advance : step->getOps<sched::AdvanceOp>()) {
     Fetch fetch{advance, {advance}};
     for (Operation &op : *step) {
-      if (filledBy(&op) == sched::ringOf(advance.getRing()))
+      if (ringCopiedBy(&op) == sched::ringOf(advance.getRing()))
         fetch.ops.push_back(&op);
       else if (auto arrive = dyn_cast<sched::ArriveOp>(op);
                arrive && arrive.getRing() == advance.getRing())
@@ -125,7 +115,7 @@ static void prefetch(scf::ForOp loop) {
 static void dealCopies(sched::RoleOp role) {
   DenseMap<Operation *, int64_t> owners;
   role.walk([&](Operation *op) {
-    sched::RingOp ring = filledBy(op);
+    sched::RingOp ring = ringCopiedBy(op);
     if (!ring)
       return;
     int64_t owner = owners.try_emplace(ring, owners.size() % role.getGroups())

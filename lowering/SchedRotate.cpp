@@ -203,6 +203,8 @@ void Join::rotate(const Rotation &parts) {
 
 namespace {
 struct SchedRotate : lowering::impl::SchedRotatePassBase<SchedRotate> {
+  using Base::Base;
+
   void runOnOperation() override {
     for (sched::RoleOp role : getOperation().getOps<sched::RoleOp>()) {
       SmallVector<scf::ForOp> loops;
@@ -210,10 +212,9 @@ struct SchedRotate : lowering::impl::SchedRotatePassBase<SchedRotate> {
       bool hasTurns = false;
       for (scf::ForOp loop : loops) {
         std::optional<Rotation> parts = Rotation::of(loop);
-        if (!parts)
+        if (!parts || !parts->deepenRings(sharedBytes))
           continue;
         hasTurns = true;
-        parts->deepenRings();
         std::optional<Join> join = Join::of(loop);
         if (!join || !parts->isTailSelfContained()) {
           rotateAlone(loop, *parts);

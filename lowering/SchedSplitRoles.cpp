@@ -4,7 +4,9 @@
 //              bounds, loaded scalars, and whether the point is skipped.
 //              It then makes the point's scalar checks, which delay no one
 //              else.
-//   producer   starts every copy into a ring.
+//   producer   starts copies into rings. A second takes the later half of a
+//              step's, so that a slot that is freed late holds up no other
+//              ring.
 //   converter  makes operands from copied tiles, if any need that.
 //   consumer   does everything else.
 //
@@ -35,7 +37,14 @@ namespace attile::lowering {
 
 namespace {
 
-enum class Role : uint8_t { Scheduler, Producer, Converter, Consumer, Any };
+enum class Role : uint8_t {
+  Scheduler,
+  Producer,
+  SecondProducer,
+  Converter,
+  Consumer,
+  Any
+};
 
 /// What the scheduler sends to one role. Field 0 says whether there is a point.
 struct Record {
@@ -82,6 +91,8 @@ private:
   SmallVector<Block *> header;
   /// The values of those blocks that only the scheduler works out.
   SmallVector<Value> slow;
+  /// The rings that loops copy into, in order.
+  SetVector<Value> streamed;
 };
 
 } // namespace
@@ -147,11 +158,13 @@ Role Splitter::roleOf(Operation *op) {
     return Role::Scheduler;
   if (op->hasAttr(ConverterAttribute))
     return Role::Converter;
-  auto wait = dyn_cast<sched::WaitOp>(op);
-  bool fills = isa<sched::CopyInOp>(op) ||
-               (wait && wait.getBarrier() == sched::Barrier::Free &&
-                sched::isCopiedInto(sched::ringOf(wait.getRing())));
-  return fills ? Role::Producer : Role::Consumer;
+  sched::RingOp ring = ringCopiedBy(op);
+  if (!ring)
+    return Role::Consumer;
+  return llvm::is_contained(
+             streamed.getArrayRef().take_back(streamed.size() / 2), ring.getResult())
+             ? Role::SecondProducer
+             : Role::Producer;
 }
 
 DenseSet<Operation *> Splitter::clonesOf(Role role, const IRMapping &clones) {
@@ -298,7 +311,7 @@ void Splitter::buildScheduler(ArrayRef<Record> records) {
 void Splitter::shareRegisters(bool hasConverter) {
   constexpr int64_t FileRegisters = 512, MostRegisters = 248,
                     CrowdedAccumulators = 160;
-  int64_t places = groups + 1 + hasConverter;
+  int64_t places = groups + 1 + (hasConverter ? converterGroups(groups) : 0);
   if (places == 2)
     return;
   int64_t accumulators = 0;
@@ -310,7 +323,7 @@ void Splitter::shareRegisters(bool hasConverter) {
       : groups > 1 && (hasConverter || accumulators >= CrowdedAccumulators)
           ? 24
           : 40;
-  int64_t converter = !hasConverter ? 0 : groups > 1 ? 56 : 120;
+  int64_t converter = !hasConverter ? 0 : groups > 1 ? 56 : 112;
   // A block starts with a multiple of 8 registers for each thread.
   int64_t pool = FileRegisters / places / 8 * 8 * places;
   for (sched::RoleOp role : grid->getBlock()->getOps<sched::RoleOp>())
@@ -318,7 +331,9 @@ void Splitter::shareRegisters(bool hasConverter) {
         role.getGroups() == 0 ? lone
         : role.getName() == "converter"
             ? converter
-            : std::min((pool - lone - converter) / groups, MostRegisters));
+            : std::min((pool - lone - converter * converterGroups(groups)) /
+                           groups,
+                       MostRegisters));
 }
 
 void Splitter::run(bool portable) {
@@ -331,10 +346,16 @@ void Splitter::run(bool portable) {
     bool hasConverter = false;
     grid.walk([&](Operation *op) {
       hasConverter |= op->hasAttr(ConverterAttribute);
+      if (ringCopiedBy(op) && op->getParentOfType<LoopLikeOpInterface>())
+        streamed.insert(ringCopiedBy(op));
     });
     SmallVector<Record> records{buildReader(Role::Producer, "producer", 0)};
+    if (streamed.size() > 1)
+      records.push_back(
+          buildReader(Role::SecondProducer, "second producer", 0));
     if (hasConverter)
-      records.push_back(buildReader(Role::Converter, "converter", 1));
+      records.push_back(
+          buildReader(Role::Converter, "converter", converterGroups(groups)));
     records.push_back(buildReader(Role::Consumer, "consumer", groups));
     finishConsumer();
     for (Record &record : llvm::drop_begin(records))

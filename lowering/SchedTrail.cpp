@@ -4,6 +4,9 @@
 // its operand has long been ready. It is started before that step's last dots,
 // and what uses its result runs beside them.
 //
+// If an earlier dot of the step has already waited for that operand, trailing
+// saves no wait. The dot then only moves up to the same place in its own step.
+//
 // A dot can trail if:
 //  1. it is the last of its step, and waits for a ring that the groups write;
 //  2. nothing from it to the end of the step is carried, and nothing there
@@ -30,6 +33,7 @@ public:
   void apply();
 
 private:
+  void moveUp(Operation *op);
   /// The state is the loop's variables, and then the inputs of what trails.
   Values emitStep(Emitter &emit, Value counter, ValueRange state, bool owes);
   IRMapping inputsIn(ValueRange state);
@@ -37,6 +41,7 @@ private:
   scf::ForOp loop;
   Steps steps;
   sched::RingOp ring;
+  sched::DotOp dot;
   /// What trails, and its last operation that belongs to the dot.
   Excerpt late;
   Operation *endOfDot = nullptr;
@@ -64,6 +69,7 @@ std::optional<Trail> Trail::of(scf::ForOp loop) {
   Trail trail;
   trail.loop = loop;
   trail.steps = *steps;
+  trail.dot = dots.back();
   SmallVector<Operation *> ops = withProtocol(dots.back());
   trail.endOfDot = ops.back();
   auto isRelease = llvm::IsaPred<sched::ArriveOp>;
@@ -85,9 +91,17 @@ std::optional<Trail> Trail::of(scf::ForOp loop) {
   trail.late = Excerpt(ops, loop, isCheapScalar);
 
   // It goes before the dots that follow the last one to start a sum.
+  auto isAfterPublishing = [&](sched::DotOp dot) {
+    return llvm::none_of(steps->block()->getOps<sched::ArriveOp>(),
+                         [&](sched::ArriveOp arrive) {
+                           return arrive.getRing() == trail.ring &&
+                                  arrive.getBarrier() == sched::Barrier::Full &&
+                                  dot->isBeforeInBlock(arrive);
+                         });
+  };
   trail.place = ops.front();
   for (sched::DotOp dot : llvm::reverse(ArrayRef(dots).drop_back())) {
-    if (!dot.getAcc())
+    if (!dot.getAcc() || !isAfterPublishing(dot))
       break;
     trail.place = withProtocol(dot).front();
   }
@@ -127,7 +141,27 @@ Values Trail::emitStep(Emitter &emit, Value counter, ValueRange state,
   return next;
 }
 
+/// Moves `op`, and what it is computed from, to before `place`.
+void Trail::moveUp(Operation *op) {
+  if (!op || op->getBlock() != place->getBlock() || op == place ||
+      op->isBeforeInBlock(place))
+    return;
+  for (Value operand : op->getOperands())
+    moveUp(operand.getDefiningOp());
+  op->moveBefore(place);
+}
+
 void Trail::apply() {
+  for (sched::WaitOp wait :
+       llvm::to_vector(steps.block()->getOps<sched::WaitOp>())) {
+    if (wait.getRing() != ring || wait.getBarrier() != sched::Barrier::Full ||
+        llvm::is_contained(late.operations(), wait))
+      continue;
+    if (wait == place)
+      place = place->getNextNode();
+    moveUp(wait);
+    return moveUp(dot);
+  }
   // A step writes its slot before it releases the one before.
   ring.setSlots(2);
   Emitter emit(loop);

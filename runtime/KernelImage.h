@@ -20,9 +20,12 @@ struct MapDimension {
     Tensor,  ///< The tensor's extent.
     Operand, ///< The smaller of that and the integer operand `limit`.
     Fixed,   ///< The smaller of that and `limit`.
-    Window,  ///< `limit`; the map starts `limit` strides before the tensor.
-    Slide,   ///< The tensor's extent plus one.
+    Window,  ///< `limit`.
+    Offset,  ///< Not of any axis: `OffsetBits` of an offset, from bit `limit`
+             ///< up.
   };
+  static constexpr int OffsetBits = 30;
+
   int axis = 0;
   Extent extent = Extent::Tensor;
   std::int64_t limit = 0;
@@ -32,8 +35,8 @@ struct MapDimension {
 /// How to describe a tensor operand to the copy engine.
 ///
 /// The engine clips a box only at the map's extents. A range whose end is known
-/// only on the device therefore takes two dimensions: `Slide` moves the end of
-/// `Window` to the end of the range.
+/// only on the device therefore takes a `Window`, whose end two `Offset`s move
+/// to the end of the range.
 ///
 /// A map cannot be empty. If an extent comes to zero or less, the runtime gives
 /// it 1; the kernel does not rely on such a map to clip.

@@ -70,8 +70,8 @@ static std::int64_t extentOf(const MapDimension &dimension, std::int64_t whole,
     return std::min(whole, dimension.limit);
   case MapDimension::Extent::Window:
     return dimension.limit;
-  case MapDimension::Extent::Slide:
-    return whole + 1;
+  case MapDimension::Extent::Offset:
+    return 1 << MapDimension::OffsetBits;
   }
   return whole;
 }
@@ -83,24 +83,22 @@ static Expected<> encodeMap(const cuda::Driver &driver,
   if (rank > MaxMapRank)
     return fail(ErrorKind::Device, "a tensor map has more than 5 dimensions");
   const auto &view = std::get<TensorView>(operands[spec.operand]);
-  auto address = reinterpret_cast<std::uintptr_t>(view.data);
   std::array<std::uint64_t, MaxMapRank> extents{}, strides{};
   std::array<std::uint32_t, MaxMapRank> box{}, steps{1, 1, 1, 1, 1};
   for (std::size_t i = 0; i < rank; ++i) {
     const MapDimension &dimension = spec.dimensions[i];
     extents[i] = std::max<std::int64_t>(
         extentOf(dimension, view.shape[dimension.axis], operands), 1);
-    strides[i] = strideOf(view, dimension.axis) * sizeOf(view.dtype);
+    strides[i] = dimension.extent == MapDimension::Extent::Offset
+                     ? std::int64_t{1} << dimension.limit
+                     : strideOf(view, dimension.axis) * sizeOf(view.dtype);
     box[i] = dimension.box;
-    if (dimension.extent == MapDimension::Extent::Window)
-      address -= dimension.limit * strides[i];
   }
   // The driver takes no stride for the innermost dimension.
   return driver.check(
       driver.encodeMap(
-          &map, mapTypeOf(view.dtype), rank, reinterpret_cast<void *>(address),
-          extents.data(), strides.data() + 1, box.data(), steps.data(),
-          cuda::MapInterleaveNone,
+          &map, mapTypeOf(view.dtype), rank, view.data, extents.data(),
+          strides.data() + 1, box.data(), steps.data(), cuda::MapInterleaveNone,
           spec.swizzled ? cuda::MapSwizzle128 : cuda::MapSwizzleNone,
           cuda::MapPromotion128, cuda::MapFillZero),
       "describe a tensor to the copy engine");

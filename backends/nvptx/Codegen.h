@@ -143,6 +143,8 @@ private:
                               Registers inputs, Register isValid)>;
   void describeTensorMaps();
   Register tensorMapAt(size_t number);
+  Registers placeWindow(tile::AccessOpInterface copy, Register firstRow,
+                        int64_t rows);
   void forEachBox(tile::AccessOpInterface copy, sched::RingType ring,
                   Register shared, Register firstRow, int64_t rows,
                   BoxCopy act);

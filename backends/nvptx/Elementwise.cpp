@@ -4,6 +4,8 @@
 #include "backends/nvptx/Codegen.h"
 #include "backends/nvptx/IndexTiles.h"
 
+#include "llvm/IR/PatternMatch.h"
+
 #include <numbers>
 
 using namespace llvm;
@@ -63,6 +65,16 @@ static Register polynomial(Thread &t, Register x,
 
 static Register exponential(Thread &t, Register x, double factor = 1) {
   return t.exp2(t.CreateFMul(x, t.f32(factor * std::numbers::log2e)));
+}
+
+/// Where it may be fused, `exp(x * scale - shift)` is one multiply-add and an `ex2`.
+static Register naturalExponential(const Element &e) {
+  using namespace PatternMatch;
+  Thread &t = e.t;
+  Register x = nullptr, scale = nullptr, shift = nullptr;
+  if (!match(e.a, m_FSub(m_FMul(m_Value(x), m_Value(scale)), m_Value(shift))) || !cast<Instruction>(e.a)->hasAllowContract())
+    return exponential(t, e.a);
+  return t.exp2(t.fma(x, t.CreateFMul(scale, t.f32(std::numbers::log2e)), t.CreateFMul(shift, t.f32(-std::numbers::log2e))));
 }
 
 static Register reciprocal(Thread &t, Register x) {
@@ -135,7 +147,7 @@ static Register quotient(const Element &e) {
           divisor.getDefiningOp()))
     return Element{e.t, e.op, e.a, e.t.CreateFDiv(e.t.f32(1), e.b), nullptr}
         .fusable(Instruction::FMul);
-  return e.t.CreateFDiv(e.a, e.b);
+  return e.allows(arith::FastMathFlags::contract) ? e.t.compute("div.full.f32", {e.a, e.b}) : e.t.CreateFDiv(e.a, e.b);
 }
 
 static Register flooredQuotient(const Element &e) {
@@ -209,7 +221,7 @@ static const StringMap<Emit> &table() {
     ROW("math.floor", e.unary(Intrinsic::floor)),
     ROW("math.sqrt", e.unary(Intrinsic::sqrt)),
     ROW("math.rsqrt", e.t.compute("rsqrt.approx.f32", e.a)),
-    ROW("math.exp", exponential(e.t, e.a)),
+    ROW("math.exp", naturalExponential(e)),
     ROW("math.exp2", e.t.exp2(e.a)),
     ROW("math.log", e.t.CreateFMul(logarithm(e), e.t.f32(std::numbers::ln2))),
     ROW("math.log2", logarithm(e)),

@@ -76,13 +76,11 @@ static Register narrowToByte(Thread &t, Register value, ByteFloat format) {
 }
 
 Registers Thread::widenToHalves(ArrayRef<Register> bytes, mlir::Type from) {
-  Registers pairs;
-  for (size_t first = 0; first < bytes.size(); first += 2)
-    pairs.push_back(widenPair(
-        *this,
-        toWords({bytes[first], bytes[std::min(first + 1, bytes.size() - 1)]})
-            .front(),
-        ByteFloat(from)));
+  Registers whole(bytes), pairs;
+  whole.resize(alignTo(bytes.size(), 4), getInt8(0));
+  for (Register pair :
+       fromWords(toWords(whole), getInt16Ty(), std::ssize(whole) / 2))
+    pairs.push_back(widenPair(*this, pair, ByteFloat(from)));
   return Registers(ArrayRef(unpack(pairs)).take_front(bytes.size()));
 }
 

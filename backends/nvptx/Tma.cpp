@@ -1,12 +1,13 @@
 // Copies by the tensor memory accelerator, one box for each panel.
 //
 // The engine clips a box only at its map's extents. If the host knows where a
-// range stops, the map ends there. Otherwise the range takes two dimensions
-// with one stride: a window of as many rows as the box, and a slide that moves
-// it. For `valid` rows from `start`, the box begins at row `rows - valid` of
-// the window, which slides by `start + valid`. The map starts `rows` before the
-// tensor, so that is row `start`, and the rows after the valid ones are
-// clipped.
+// range stops, the map ends there. Otherwise the map has a window of as many
+// rows as the box, and two dimensions that add any 64-bit offset. For `valid`
+// rows from `start`, the box begins at row `rows - valid` of the window, so the
+// rows after the valid ones are clipped, and the offset brings that row to
+// `start`. An offset that is negative wraps. The map itself must start in the
+// tensor: the engine faults on an unmapped base, even where it has nothing to
+// read.
 
 #include "backends/nvptx/Codegen.h"
 #include "dialect/Views.h"
@@ -62,7 +63,9 @@ static TensorMapSpec describe(tile::AccessOpInterface copy) {
       map.dimensions.push_back(endingAt(axes.front(), stop, rows));
     } else {
       map.dimensions.push_back({axes.front(), Extent::Window, rows, rows});
-      map.dimensions.push_back({axes.front(), Extent::Slide, 0, 1});
+      for (int bit : {4, 4 + MapDimension::OffsetBits})
+        map.dimensions.push_back({0, Extent::Offset, bit, 1});
+      return map;
     }
   }
   for (int axis : reverse(seq<int>(view.getRank())))
@@ -94,6 +97,38 @@ void Codegen::describeTensorMaps() {
   });
 }
 
+/// The coordinates, after the first, of a box of `rows` rows in a map with a
+/// window.
+Registers Codegen::placeWindow(tile::AccessOpInterface copy, Register firstRow,
+                               int64_t rows) {
+  View view = viewOf(copy.getView());
+  Corner corner =
+      cornerIn(copy, view,
+               {firstRow, thread.CreateNeg(scalar(copy.getIndices().back()))});
+  Register start = corner.firsts.front(), limit = corner.limits.front();
+  Register skipped = thread.CreateSelect(
+      thread.CreateAnd(corner.isInside, thread.CreateICmpULT(start, limit)),
+      thread.max(
+          thread.CreateSub(thread.i32(rows), thread.CreateSub(limit, start)),
+          thread.i32(0)),
+      thread.i32(rows));
+  Register rowBytes = thread.CreateMul(
+      view.strides[copy.getAxes().front()],
+      thread.i64(sched::bytesOf(copy.getView().getType().getElementType())));
+  Register offset = thread.CreateSub(
+      thread.CreatePtrDiff(thread.getInt8Ty(), corner.address, view.address),
+      thread.CreateMul(thread.CreateZExt(skipped, thread.getInt64Ty()),
+                       rowBytes));
+  Registers coordinates{skipped};
+  for (const MapDimension &dimension :
+       drop_begin(image.maps[mapNumbers.at(copy)].dimensions, 2))
+    coordinates.push_back(thread.CreateAnd(
+        thread.CreateTrunc(thread.CreateLShr(offset, dimension.limit),
+                           thread.getInt32Ty()),
+        (1 << MapDimension::OffsetBits) - 1));
+  return coordinates;
+}
+
 /// Calls `act` for each box of `rows` rows of a copy, from `firstRow` on, which
 /// lie at `shared`. It gets the box's address, and an operand for the tensor,
 /// whose inputs are numbered from 2. `isValid` is false if no position is.
@@ -111,42 +146,32 @@ void Codegen::forEachBox(tile::AccessOpInterface copy, sched::RingType ring,
     for (int64_t column = 0; column < copy.getBox().back();
          column += map.dimensions[0].box) {
       Registers inputs{tensorMapAt(mapNumbers.at(copy))};
-      Register isValid = thread.getTrue(), slide = nullptr;
+      Register isValid = thread.getTrue(),
+               down = thread.CreateAdd(firstRow, thread.i32(row));
       for (auto [number, dimension] : enumerate(map.dimensions)) {
-        Register start = scalar(copy.getIndices()[dimension.axis]);
-        if (dimension.extent == Extent::Slide) {
-          inputs.push_back(slide);
-          continue;
+        if (dimension.extent == Extent::Window) {
+          inputs.append(placeWindow(copy, down, boxRows));
+          isValid = thread.CreateAnd(
+              thread.CreateICmpULT(inputs[2], thread.i32(boxRows)), isValid);
+          break;
         }
+        Register start = scalar(copy.getIndices()[dimension.axis]);
         if (dimension.extent == Extent::Tensor) {
           isValid = thread.CreateAnd(thread.CreateIsNotNeg(start), isValid);
           inputs.push_back(start);
           continue;
         }
-        start = thread.CreateAdd(
-            start, number == 0 ? thread.i32(column)
-                               : thread.CreateAdd(firstRow, thread.i32(row)));
+        start =
+            thread.CreateAdd(start, number == 0 ? thread.i32(column) : down);
         Register stop = scalar(number == 0 ? copy.getStops().back()
                                            : copy.getStops().front());
-        if (dimension.extent == Extent::Window)
-          stop =
-              thread.min(stop, viewOf(copy.getView()).extents[dimension.axis]);
-        Register starts =
-            thread.CreateICmpULT(start, thread.max(stop, thread.i32(0)));
-        isValid = thread.CreateAnd(starts, isValid);
-        if (dimension.extent != Extent::Window) {
-          // A map that would be empty has one position, which must not be read.
-          inputs.push_back(
-              thread.CreateSelect(thread.CreateICmpSGT(stop, thread.i32(0)),
-                                  start, thread.i32(Nowhere)));
-          continue;
-        }
-        Register valid = thread.CreateSelect(
-            starts,
-            thread.min(thread.CreateSub(stop, start), thread.i32(boxRows)),
-            thread.i32(0));
-        inputs.push_back(thread.CreateSub(thread.i32(boxRows), valid));
-        slide = thread.CreateAdd(start, valid);
+        isValid = thread.CreateAnd(
+            thread.CreateICmpULT(start, thread.max(stop, thread.i32(0))),
+            isValid);
+        // A map that would be empty has one position, which must not be read.
+        inputs.push_back(
+            thread.CreateSelect(thread.CreateICmpSGT(stop, thread.i32(0)),
+                                start, thread.i32(Nowhere)));
       }
       int64_t offset = row * PanelBytes + column * bytes * panelRows;
       act(thread.CreateAdd(shared, thread.i32(offset)), operand, inputs,

@@ -14,7 +14,7 @@ using namespace attile;
 using namespace attile::nvptx;
 using sched::PanelBytes;
 
-static constexpr int64_t MostColumns = 256, BlockColumns = 16;
+static constexpr int64_t BlockColumns = 16;
 /// How much of each row of the operands one instruction takes.
 static constexpr int64_t StepBytes = 32;
 
@@ -84,6 +84,9 @@ void Codegen::emit(sched::DotOp op) {
     return thread.CreateLShr(cornerOf(window), 4);
   };
 
+  // The assembler wants one instruction to fit in the registers that a block
+  // starts with.
+  int64_t mostColumns = image.threads <= 3 * sched::ThreadsPerGroup ? 256 : 128;
   size_t bAt = frame.size(), aAt = bAt + 1;
   Registers operands{addressOf(op.getB())};
   SharedOperand b(op.getB(), /*isA=*/false);
@@ -111,8 +114,8 @@ void Codegen::emit(sched::DotOp op) {
       "{ .reg .b32 low; .reg .b64 a, b;\n\twgmma.fence.sync.aligned;\n";
   for (int64_t step : seq(steps)) {
     for (int64_t band : seq(bands)) {
-      for (int64_t first = 0; first < columns; first += MostColumns) {
-        int64_t count = std::min(columns - first, MostColumns);
+      for (int64_t first = 0; first < columns; first += mostColumns) {
+        int64_t count = std::min(columns - first, mostColumns);
         text += b.describe("b", bAt, first, step * depth);
         if (a)
           text += a->describe("a", aAt, band * BandRows, step * depth);

@@ -296,3 +296,15 @@ def test_a_graph_replays_with_new_lengths_and_a_new_mask():
     graph.replay()
     assert torch.equal(out, attile.attention(q, k, v, kv_lengths=lengths))
     assert not torch.equal(dropped, first)
+
+
+@pytest.mark.parametrize("dtype", [bf16, torch.float8_e4m3fn], ids=str)
+def test_long_queries_on_few_key_heads(backend, dtype):
+    """Query heads then add to dk and dv by themselves, and 8-bit values are widened beforehand."""
+    q, k, v = inputs(backend, bf16, 520, 130, 64, heads=3, kv_heads=1)
+    if dtype == bf16:
+        check(backend, q, k, v, causal=True, offset=0, kv_lengths=backend.tensor([129] * len(q)))
+    else:
+        narrow = [x.to(dtype) for x in (k, v)]
+        with backend.active():
+            assert torch.equal(attile.attention(q, *narrow), attile.attention(q, *(x.to(bf16) for x in narrow), tile=(128, 128)))

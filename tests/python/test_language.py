@@ -223,7 +223,7 @@ def test_random_uses_each_bit_of_philox_once():
     body = """
     i, j = arange(16)[:, None], arange(16)[None, :]
     out[0] = random(77, 5, 6, i, j) * 2**16
-    words = philox(77, j, i, 6, 5)
+    words = philox(77, j, i, 6, 5, rounds=7)
     out[1:] = stack([word >> shift & 0xFFFF for word, shift in zip(words * 2, (0,) * 4 + (16,) * 4)])
     """
     values, *halves = in_grid("", body, "((9, 16, 16), i32)")()

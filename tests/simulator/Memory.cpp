@@ -111,6 +111,8 @@ static void copyBox(const Instruction &op, Warp &warp, int lane) {
     require(isLoad || corner[axis] >= 0, "a store starts before its tensor");
     count *= map.box[axis];
   }
+  require(warp.block->launch.isAllocated(map.address, 1),
+          "the map starts outside every allocation");
   require(shared % 128 == 0 && corner[0] * size % 16 == 0,
           "a box is misaligned");
   for (Word number = 0; number < count; ++number, shared += size) {

@@ -116,15 +116,12 @@ TEST_F(GpuTest, MapsComeFirst) {
   EXPECT_EQ(words[16], Base);
 }
 
-TEST_F(GpuTest, AWindowStartsBeforeTheTensor) {
-  image.maps = {{0,
-                 {{1, Extent::Tensor, 0, 64},
-                  {0, Extent::Window, 1 << 30, 128},
-                  {0, Extent::Slide, 0, 1}}}};
+TEST_F(GpuTest, AWindowStartsInTheTensorAndReachesAnyOffset) {
+  image.maps = {{0, {{1, Extent::Tensor, 0, 64}, {0, Extent::Window, 128, 128}, {0, Extent::Offset, 4, 1}, {0, Extent::Offset, 34, 1}}}};
   launch({viewOf(Base, {300, 64}, {64, 1})}, 16);
-  EXPECT_EQ(map().address, Base - (std::uint64_t{128} << 30));
-  EXPECT_THAT(map().extents, ElementsAre(64, 1 << 30, 301, 0, 0));
-  EXPECT_THAT(map().strides, ElementsAre(128, 128, 0, 0));
+  EXPECT_EQ(map().address, Base);
+  EXPECT_THAT(map().extents, ElementsAre(64, 128, 1 << 30, 1 << 30, 0));
+  EXPECT_THAT(map().strides, ElementsAre(128, 16, std::uint64_t{1} << 34, 0));
 }
 
 TEST_F(GpuTest, MapsAreLegalForEmptyRangesAndAxesOfOne) {
