@@ -147,9 +147,10 @@ Expected<> Call::launch(Gpu &gpu, Gpu::Queue &queue,
     ATTILE_ASSIGN(launch.kernel,
                   code.kernel(launch.index, options.arch,
                               alignmentOf(launch.operands), gpu));
-    drawsWork |= launch.kernel->image.drawsWork;
     if (launch.points < 0)
       launch.points = gpu.ampleBlocks();
+    drawsWork |=
+        launch.kernel->image.drawsWork && launch.points > gpu.multiprocessors();
   }
   // Launches on one stream run in turn, so they share one counter.
   void *counter = nullptr;

@@ -173,10 +173,11 @@ def Sched_MeetOp : Sched_Op<"meet", [Sched_Ordered]> {
 }
 
 def Sched_FenceOp : Sched_Op<"fence", [Sched_Ordered]> {
-  let summary = "shows this group's earlier writes to copies and dots";
+  let summary = "orders this group's earlier reads and writes before copies and dots";
   let description = [{
     What `sched.write` or `sched.scatter` stored may be read by `sched.dot` or
-    `sched.copy_out` only if the writer fenced in between.
+    `sched.copy_out` only if the writer fenced in between. Likewise
+    `sched.copy_in` may overwrite what `sched.read` read only if the reader fenced.
   }];
   let assemblyFormat = "attr-dict";
 }

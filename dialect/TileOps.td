@@ -44,7 +44,7 @@ def Tile_LaunchOp : Tile_Op<"launch", [FunctionOpInterface, IsolatedFromAbove,
 }
 
 def Tile_GridOp : Tile_Op<"grid", [HasParent<"LaunchOp">, NoTerminator,
-                                   RecursiveMemoryEffects, SingleBlock]> {
+                                   MemoryEffects<[MemRead, MemWrite]>, SingleBlock]> {
   let summary = "runs its body at every point of a grid";
   let description = [{
     Points run in any order, and in parallel. No extent is negative, and there

@@ -65,6 +65,13 @@ GridOrder::GridOrder(Emitter &emit, tile::GridOp grid, int64_t cacheBytes)
       emit.max(emit.div(emit.add(outer, emit.sub(sections, 1)), sections), 1);
 }
 
+Value GridOrder::isCoarse(Emitter &emit) const {
+  constexpr int Few = 3;
+  return emit.lt(
+      section ? emit.mul(section, extents.back()) : points,
+      emit.mul(sched::BlockCountOp::create(emit, emit.getI32Type()), Few));
+}
+
 Emitter::Values GridOrder::indicesOf(Emitter &emit, Value number) const {
   // Gives the quotient, and leaves the remainder in `dividend`.
   auto divide = [&](Value &dividend, Value divisor) {

@@ -18,6 +18,8 @@ public:
   GridOrder(Emitter &emit, tile::GridOp grid, int64_t cacheBytes);
 
   mlir::Value total() const { return points; }
+  /// Whether fewer points go side by side than a few for each block.
+  mlir::Value isCoarse(Emitter &emit) const;
   /// The grid's indices at the point that is taken `number`th.
   Emitter::Values indicesOf(Emitter &emit, mlir::Value number) const;
 

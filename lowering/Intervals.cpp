@@ -1,5 +1,7 @@
 #include "lowering/Intervals.h"
 
+#include "dialect/Views.h"
+
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -19,6 +21,14 @@ static Interval point(Value scalar) {
   auto widened = scalar.getDefiningOp<arith::ExtSIOp>();
   return {scalar, scalar,
           widthOf((widened ? widened.getIn() : scalar).getType())};
+}
+
+bool lowering::isRepeatable(tile::LoadOp load, scf::ForOp loop) {
+  return load->getParentOp() == loop && load.getBox().empty() &&
+         isa<BlockArgument>(load.getView()) &&
+         llvm::none_of(load.getView().getUsers(),
+                       llvm::IsaPred<tile::SliceOp>) &&
+         !tile::isWritten(load.getView());
 }
 
 Intervals::Intervals(Emitter &emit, scf::ForOp loop, Value first, Value last)
@@ -73,10 +83,15 @@ Interval Intervals::evaluate(Value value) {
 
 /// An elementwise operation on points is that operation on scalars.
 Interval Intervals::evaluateExactly(Operation *op) {
-  if (!op->hasTrait<OpTrait::Elementwise>() && !isa<arith::ConstantOp>(op))
+  // For one iteration, a load is one that the loop would make.
+  auto load = dyn_cast<tile::LoadOp>(op);
+  bool mayLoad = load && loop && of(loop.getInductionVar()).isPoint() &&
+                 isRepeatable(load, loop);
+  if (!mayLoad && !op->hasTrait<OpTrait::Elementwise>() &&
+      !isa<arith::ConstantOp>(op))
     return {};
   IRMapping points;
-  for (Value operand : op->getOperands()) {
+  for (Value operand : op->getOperands().drop_front(mayLoad)) {
     if (!getElementTypeOrSelf(operand).isInteger() || !of(operand).isPoint())
       return {};
     points.map(operand, of(operand).low);

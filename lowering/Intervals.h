@@ -23,6 +23,10 @@ struct Interval {
   bool isPoint() const { return low == high; }
 };
 
+/// Whether every iteration loads this scalar, and would find the same before
+/// the loop.
+bool isRepeatable(tile::LoadOp load, mlir::scf::ForOp loop);
+
 class Intervals {
 public:
   /// Code goes where `emit` inserts, and scalars are exact points.

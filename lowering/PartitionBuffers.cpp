@@ -4,6 +4,7 @@
 #include "lowering/Partitioner.h"
 
 #include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Iterators.h"
 
 #include <numeric>
 
@@ -200,9 +201,25 @@ Partitioner::Buffered &Partitioner::buffer(Value whole, tile::DotOp user) {
                std::make_unique<Buffered>(Buffered{slot, {}}));
 }
 
+/// Threads' reads of a slot may still be under way when they arrive, so a fence
+/// must come before the release lets a copy overwrite it. A later one serves,
+/// if no loop lies between.
+static void fenceBefore(Operation *release) {
+  Attribute role = release->getAttr(ConverterAttribute);
+  for (Operation *op = release;
+       op && !isa<LoopLikeOpInterface, sched::CopyWaitOp>(op);
+       op = op->getNextNode())
+    if (isa<sched::FenceOp>(op) && op->getAttr(ConverterAttribute) == role)
+      return release->moveAfter(op);
+  Emitter emit(release);
+  sched::FenceOp::create(emit)->setDiscardableAttrs(
+      release->getDiscardableAttrDictionary());
+}
+
 /// Waits for each buffer just before its first use, and frees it after its
 /// last.
 void Partitioner::guardBuffers() {
+  SetVector<Operation *> afterReads;
   for (auto &[key, buffered] : buffers) {
     Block *block = buffered->slot.index.getParentBlock();
     auto uses = llvm::map_to_vector(buffered->uses, [&](Operation *use) {
@@ -217,7 +234,14 @@ void Partitioner::guardBuffers() {
     if (Attribute mark = buffered->uses.front()->getAttr(ConverterAttribute))
       for (Operation *op : {first->getPrevNode(), last->getNextNode()})
         op->setAttr(ConverterAttribute, mark);
+    if (llvm::any_of(buffered->uses, llvm::IsaPred<sched::ReadOp>))
+      afterReads.insert(last->getNextNode());
   }
+
+  grid.walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
+    if (afterReads.remove(op))
+      fenceBefore(op);
+  });
 }
 
 Value Partitioner::readCopy(Value whole, const Layout &layout) {

@@ -184,9 +184,9 @@ bool Rotation::deepenRings(int64_t sharedBytes) const {
       rings, [](sched::RingOp ring) { return ring.getSlots(); });
   for (Value input : tailExtras)
     if (auto held = input.getDefiningOp<sched::AdvanceOp>())
-      for (Operation *op : headPart.operations())
-        if (isa<sched::AdvanceOp>(op) && op->getBlock() == held->getBlock() &&
-            !op->isBeforeInBlock(held))
+      for (sched::AdvanceOp op : sequence.block()->getOps<sched::AdvanceOp>())
+        if (op->getBlock() == held->getBlock() && !op->isBeforeInBlock(held) &&
+            (op != held || llvm::is_contained(headPart.operations(), held)))
           sched::ringOf(held.getRing())
               .setSlots(llvm::is_contained(headPart.operations(), held) ? 3
                                                                         : 2);

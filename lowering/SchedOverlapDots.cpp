@@ -73,6 +73,24 @@ static void hoist(sched::DotOp dot, sched::DotOp previous) {
       op->moveBefore(limit);
 }
 
+/// Waits for each copy that threads will read while the dot before it runs.
+static void hoistWaits(Block &block) {
+  Operation *dot = nullptr;
+  for (Operation &op : llvm::make_early_inc_range(block)) {
+    if (isa<sched::DotOp, LoopLikeOpInterface>(op))
+      dot = isa<sched::DotOp>(op) ? &op : nullptr;
+    auto wait = dyn_cast<sched::WaitOp>(op);
+    if (!dot || !wait || wait.getRing().getType().getShape().size() != 1 ||
+        !sched::isCopiedInto(sched::ringOf(wait.getRing())))
+      continue;
+    Operation *limit = dot->getNextNode();
+    if (SetVector<Operation *> moved; collectMovable(wait, limit, moved))
+      for (Operation *early : moved)
+        if (early != limit)
+          early->moveBefore(limit);
+  }
+}
+
 namespace {
 class WaitSinker {
 public:
@@ -138,6 +156,13 @@ void WaitSinker::visit(Operation *op) {
         if (llvm::is_contained(flight.held, operand.getDefiningOp()))
           needed = std::max(needed, age + 1);
   });
+  // The assembler gives a carried operand the same registers at every step.
+  for (auto [age, flight] : llvm::enumerate(flying))
+    for (Value result : op->getResults())
+      if (isa<BlockArgument>(flight.dot.getA()) &&
+          result.getType() == flight.dot.getA().getType() &&
+          llvm::any_of(result.getUsers(), llvm::IsaPred<scf::YieldOp>))
+        needed = std::max(needed, age + 1);
   // A ring that is filled again within the block must be released first.
   if (auto wait = dyn_cast<sched::WaitOp>(op))
     for (auto [age, flight] : llvm::enumerate(flying))
@@ -163,6 +188,7 @@ struct SchedOverlapDots
       for (auto [previous, dot] : llvm::zip(dots, llvm::drop_begin(dots)))
         if (isSmallAndIndependent(previous) && isSmallAndIndependent(dot))
           hoist(dot, previous);
+      hoistWaits(*block);
       WaitSinker().run(*block);
     }
   }

@@ -12,8 +12,10 @@
 //
 // The scheduler sends each of the others a record for each point. Beyond that,
 // every role has the control flow and the scalar arithmetic that it needs. The
-// scheduler draws a point when the producer starts on the one before: early
-// enough that the pipeline never drains, late enough to keep blocks balanced.
+// scheduler draws a point when the producer starts on the one before, so that
+// the pipeline never drains. But where the points that go side by side are few
+// for the blocks, a block that held two would unbalance them, and it waits
+// until the producer has finished.
 //
 // A grid with no copies, or on a GPU with no copy engine, has only consumers.
 
@@ -162,7 +164,8 @@ Role Splitter::roleOf(Operation *op) {
   if (!ring)
     return Role::Consumer;
   return llvm::is_contained(
-             streamed.getArrayRef().take_back(streamed.size() / 2), ring.getResult())
+             streamed.getArrayRef().take_back(streamed.size() / 2),
+             ring.getResult())
              ? Role::SecondProducer
              : Role::Producer;
 }
@@ -197,9 +200,16 @@ void Splitter::forEachPoint(bool draws,
         for (Operation &op : *grid.getBody())
           emit.clone(op, clones);
         finish(clones);
-        return Emitter::Values{emit.add(
-            draws ? sched::DrawOp::create(emit, emit.getI32Type()) : point[0],
-            blocks)};
+        if (!draws)
+          return Emitter::Values{emit.add(point[0], blocks)};
+        // With a block for every point, there is no counter.
+        return emit.branch(
+            emit.lt(blocks, order.total()), emit.getI32Type(),
+            [&] {
+              return Emitter::Values{emit.add(
+                  sched::DrawOp::create(emit, emit.getI32Type()), blocks)};
+            },
+            [&] { return Emitter::Values{blocks}; });
       });
 }
 
@@ -225,7 +235,10 @@ Record Splitter::buildReader(Role role, StringRef name, int64_t size) {
         for (auto [field, value] : llvm::enumerate(slow))
           reads.push_back(Record::read(
               emit, slot, static_cast<int64_t>(field) + 1, value.getType()));
-        slot.release(emit);
+        Value isLate = role == Role::Producer && grid.getTrend()
+                           ? order.isCoarse(emit)
+                           : emit.truth(false);
+        emit.when(emit.negate(isLate), [&] { slot.release(emit); });
         body = emit.getInsertionBlock();
 
         IRMapping clones;
@@ -240,6 +253,7 @@ Record Splitter::buildReader(Role role, StringRef name, int64_t size) {
               clones.map(slow, reads);
           }
         }
+        emit.when(isLate, [&] { slot.release(emit); });
         roots = clonesOf(role, clones);
         return Emitter::Values();
       });

@@ -91,8 +91,37 @@ static void bound(scf::ForOp loop, Skip skip) {
       countSkipped(emit, emit.sub(end, first), [&](Value n, Value width) {
         return skipped(emit.sub(emit.sub(end, n), width), width);
       });
+  Value stop = emit.sub(end, dropped);
+  // What is loaded could be anything over a run, so such a test goes on one
+  // iteration at a time.
+  if (llvm::any_of(loop.getOps<tile::LoadOp>(), [&](tile::LoadOp load) {
+        return isRepeatable(load, loop);
+      })) {
+    auto scan = [&](Value from, Value to, int64_t by) {
+      auto goesOn = [&](Emitter::Values &at) {
+        return emit
+            .branch(
+                emit.eq(at[0], to), emit.getI1Type(),
+                [&] { return Emitter::Values{emit.truth(false)}; },
+                [&] {
+                  return Emitter::Values{
+                      allSkipped(emit, loop, skip, at[0], at[0])};
+                })
+            .front();
+      };
+      return emit
+          .loop(from, goesOn,
+                [&](ValueRange at) {
+                  return Emitter::Values{emit.add(at[0], by)};
+                })
+          .front();
+    };
+    stop = emit.max(stop, first);
+    first = scan(first, stop, 1);
+    stop = emit.add(scan(emit.sub(stop, 1), emit.sub(first, 1), -1), 1);
+  }
   loop.setLowerBound(first);
-  loop.setUpperBound(emit.sub(end, dropped));
+  loop.setUpperBound(stop);
 
   DenseSet<Operation *> searches{passed.getDefiningOp(),
                                  dropped.getDefiningOp()};

@@ -242,7 +242,7 @@ Expected<> Gpu::Queue::launch(const GpuKernel &kernel,
       void *parameter,
       packParameter(gpu.driver, image, operands,
                     {addressOf(counter), faults.address, kernel.number}));
-  if (image.drawsWork)
+  if (image.drawsWork && points > gpu.multiprocessorCount)
     ATTILE_TRY(fill(counter, 1, 4, 0));
   std::int64_t most = image.persistent ? gpu.multiprocessorCount : INT_MAX;
   auto blocks =

@@ -86,7 +86,8 @@ struct KernelImage {
   /// Any number of blocks covers the grid. The best is one for each grid point,
   /// but for a persistent kernel no more than one for each multiprocessor.
   bool persistent = false;
-  /// Whether the kernel needs a work counter: 4 bytes that are zero at launch.
+  /// Whether the kernel needs a work counter when it has fewer blocks than
+  /// points: 4 bytes that are zero at launch.
   bool drawsWork = false;
   std::vector<TensorMapSpec> maps;
   std::vector<FaultSite> sites;

@@ -93,14 +93,13 @@ void Codegen::emit(sched::AdvanceOp op) {
 }
 
 void Codegen::emit(sched::WaitOp op) {
-  thread.effect(
-      formatv(
-          "{{ .reg .pred ended;\n"
-          "again: mbarrier.{0}_wait.parity.shared::cta.b64 ended, [$0], $1;\n"
-          "\t@!ended bra again; }",
-          isHopper() ? "try" : "test"),
-      {barrierAt(op.getRing(), op.getBarrier(), scalar(op.getSlot())),
-       scalar(op.getPhase())});
+  thread.effect(formatv("{{ .reg .pred ended;\n"
+                        "again: mbarrier.{0}_wait.parity.shared::cta.b64 "
+                        "ended, [$0], $1;\n"
+                        "\t@!ended bra again; }",
+                        isHopper() ? "try" : "test"),
+                {barrierAt(op.getRing(), op.getBarrier(), scalar(op.getSlot())),
+                 scalar(op.getPhase())});
 }
 
 /// Whether threads read or write the ring themselves, and not only through

@@ -94,6 +94,7 @@ private:
   void emit(sched::RelayoutOp op);
 
   // Softmax.cpp
+  bool postpone(mlir::Operation *op);
   void emit(tile::SoftmaxStepOp op);
 
   // GlobalMemory.cpp: between memory and registers.
@@ -182,6 +183,8 @@ private:
   /// The register operands of each dot in flight, which must not be reused.
   std::deque<Registers> inFlight;
   llvm::SmallVector<Check, 0> unreported;
+  /// What the next softmax step will emit, once it has made its weights.
+  llvm::SmallVector<mlir::Operation *> postponed;
 };
 
 /// The rows of a dot's result that a group makes at a time.

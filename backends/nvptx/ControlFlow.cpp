@@ -13,7 +13,8 @@ namespace scf = mlir::scf;
 
 void Codegen::emitBlock(mlir::Block &block) {
   for (mlir::Operation &op : block.without_terminator())
-    emitAny(&op);
+    if (!postpone(&op))
+      emitAny(&op);
   reportChecks();
 }
 

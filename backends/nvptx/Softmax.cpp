@@ -5,6 +5,9 @@
 // when a weight may have passed the limit. The scores are still in their
 // registers then, so the warp applies the rule to each row and does the step
 // again. A row whose shift stays gets the same bits either way.
+//
+// Only that rare case touches the accumulator. So if registers allow, the
+// weights are made while the dot that adds to it is still in flight.
 
 #include "backends/nvptx/Codegen.h"
 
@@ -25,7 +28,7 @@ constexpr double OrdinaryShift = 0x1p15;
 
 struct Step {
   Thread &thread;
-  Registers scores, shift, sum, acc;
+  Registers scores, shift;
   Register scale;
   mlir::Type weightType;
   unsigned alongRow;
@@ -38,15 +41,18 @@ struct Step {
     Registers weights;
     /// Each row's sum of this thread's weights.
     Registers totals;
-    Registers shift, sum, acc;
+    Registers shift;
+    /// What each row's earlier sums must be multiplied by, if `mayFade`.
+    Registers fades;
+    Register mayFade = nullptr;
 
     Registers flatten() const {
       return to_vector<4>(
-          concat<const Register>(weights, totals, shift, sum, acc));
+          concat<const Register>(weights, totals, shift, fades));
     }
     void unflatten(ArrayRef<Register> flat) {
       for (auto [field, value] :
-           zip_equal(concat<Register>(weights, totals, shift, sum, acc), flat))
+           zip_equal(concat<Register>(weights, totals, shift, fades), flat))
         field = value;
     }
   };
@@ -78,7 +84,7 @@ struct Step {
 Step::Result
 Step::exponentiate(function_ref<Register(size_t, Register)> exponent) const {
   Result result{Registers(scores.size()), Registers(rows(), nullptr), shift,
-                sum, acc};
+                Registers(rows(), thread.f32(1)), thread.getTrue()};
   size_t columns = row(0).size();
   // Rows take turns, so that no addition waits for the one before.
   for (size_t column = 0; column < columns; column += 2) {
@@ -175,11 +181,7 @@ Step::Result Step::carefully(bool isFirst) const {
                       after, offset);
   });
   result.shift = moved;
-  for (Registers *faded : {&result.sum, &result.acc})
-    for (auto [number, value] : enumerate(*faded))
-      if (value != thread.f32(0))
-        value =
-            thread.CreateFMul(value, fades[number * rows() / faded->size()]);
+  result.fades = fades;
   return result;
 }
 
@@ -193,31 +195,76 @@ Step::Result Step::run() const {
   // Half the limit leaves room for rounding. A NaN is suspect too.
   Register isSuspect =
       thread.CreateFCmpUGT(all, thread.f32(std::ldexp(1.0, limit - 1)));
+  result.mayFade = thread.CreateIntrinsic(Intrinsic::nvvm_vote_any_sync,
+                                          {thread.i32(-1), isSuspect});
   result.unflatten(thread.branch(
-      thread.CreateIntrinsic(Intrinsic::nvvm_vote_any_sync,
-                             {thread.i32(-1), isSuspect}),
-      [&] { return carefully(/*isFirst=*/false).flatten(); },
+      result.mayFade, [&] { return carefully(/*isFirst=*/false).flatten(); },
       [&] { return result.flatten(); }, /*isRare=*/true));
   return result;
+}
+
+/// Holds back a wait for the accumulator of the step that follows, and the
+/// releases after it. The new weights then need registers beside the old, which
+/// the dot reads.
+bool Codegen::postpone(mlir::Operation *op) {
+  constexpr int64_t OtherRegisters = 36;
+  mlir::Operation *next = op->getNextNode();
+  while (isa_and_present<sched::ArriveOp>(next))
+    next = next->getNextNode();
+  auto step = dyn_cast_if_present<tile::SoftmaxStepOp>(next);
+  if (!step || !isHopper())
+    return false;
+  if (postponed.empty()) {
+    if (!isa<sched::DotWaitOp>(op) ||
+        !llvm::equal(op->getResults(), ArrayRef<Value>(step.getAcc())))
+      return false;
+    int64_t scores = Frame(step.getScores().getType()).size();
+    int64_t weights =
+        scores * sched::bytesOf(step.getWeights().getType().getElementType()) /
+        4;
+    if (scores + scores / 2 + weights + Frame(step.getAcc().getType()).size() +
+            OtherRegisters >
+        op->getParentOfType<sched::RoleOp>().getRegisters().value_or(255))
+      return false;
+  }
+  postponed.push_back(op);
+  return true;
 }
 
 void Codegen::emit(tile::SoftmaxStepOp op) {
   Step step{thread,
             registers(op.getScores()),
             registers(op.getShift()),
-            registers(op.getSum()),
-            op.getAcc() ? registers(op.getAcc()) : Registers(),
             op.getScale() ? scalar(op.getScale()) : thread.f32(1),
             op.getWeights().getType().getElementType(),
             Frame(op.getScores().getType()).map(1).threadMask(),
             static_cast<int>(op.getLimit()),
             !op.getScale()};
   Step::Result result = step.run();
-  for (auto [sum, total] : zip_equal(result.sum, result.totals))
+  for (mlir::Operation *late : std::exchange(postponed, {}))
+    emitAny(late);
+
+  size_t rows = step.rows();
+  Registers sums = registers(op.getSum());
+  if (op.getAcc())
+    sums.append(registers(op.getAcc()));
+  auto fade = [&] {
+    Registers faded = sums;
+    for (auto [number, value] : enumerate(faded))
+      if (value != thread.f32(0))
+        value = thread.CreateFMul(
+            value, result.fades[number < rows ? number
+                                              : (number - rows) * rows /
+                                                    (sums.size() - rows)]);
+    return faded;
+  };
+  sums = thread.branch(
+      result.mayFade, fade, [&] { return sums; }, /*isRare=*/true);
+  for (auto [sum, total] : zip(sums, result.totals))
     sum = thread.CreateFAdd(sum, total);
   define(op.getWeights(), thread.unpack(result.weights));
   define(op.getNewShift(), result.shift);
-  define(op.getNewSum(), result.sum);
+  define(op.getNewSum(), Registers(ArrayRef(sums).take_front(rows)));
   if (op.getNewAcc())
-    define(op.getNewAcc(), result.acc);
+    define(op.getNewAcc(), Registers(drop_begin(sums, rows)));
 }

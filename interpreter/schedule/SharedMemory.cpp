@@ -64,7 +64,8 @@ SharedMemory::AccessId SharedMemory::begin(const Agent &agent,
   auto id = static_cast<AccessId>(accesses.size());
   accesses.push_back(
       {{&agent, time, &instruction}, operation.kind, window, operation.count});
-  if (operation.kind == Kind::Write || operation.kind == Kind::Scatter)
+  if (operation.kind == Kind::Read || operation.kind == Kind::Write ||
+      operation.kind == Kind::Scatter)
     unfenced.push_back(id);
   memo.reset();
   return id;
@@ -105,6 +106,11 @@ bool SharedMemory::isOrdered(const Access &earlier, const Access &later) const {
          (a.row - b.row) % BandRows == 0;
 }
 
+bool SharedMemory::isFenced(Access earlier, const Access &later) const {
+  earlier.time = earlier.fencedAt;
+  return isOrdered(earlier, later);
+}
+
 Finding SharedMemory::race(const Access &earlier, const Access &later) const {
   std::string other = interpreter::describe(earlier);
   if (earlier.window.ring != later.window.ring)
@@ -136,18 +142,24 @@ Finding SharedMemory::checkRead(const Access &read, Cell cell) const {
                                rings[write.window.ring].name));
   if (!isAsynchronousRead(read.kind) || write.kind == Kind::CopyIn)
     return std::nullopt;
-  Access fence = write;
-  fence.time = write.fencedAt;
-  if (!isOrdered(fence, read))
+  if (!isFenced(write, read))
     return reading(fmt::format("but no sched.fence has shown it what {} wrote",
                                interpreter::describe(write)));
   return std::nullopt;
 }
 
 Finding SharedMemory::checkWrite(const Access &write, Cell cell) const {
-  for (uint32_t link = cell.reads; link != 0; link = reads[link].next)
-    if (!isOrdered(accesses[reads[link].access], write))
-      return race(accesses[reads[link].access], write);
+  for (uint32_t link = cell.reads; link != 0; link = reads[link].next) {
+    const Access &read = accesses[reads[link].access];
+    if (!isOrdered(read, write))
+      return race(read, write);
+    if (write.kind == Kind::CopyIn && read.kind == Kind::Read &&
+        !isFenced(read, write))
+      return fmt::format(
+          "a copy overwrites {}, but no sched.fence has ended {}",
+          describe(write.window.ring, write.window.slot),
+          interpreter::describe(read));
+  }
   // Several threads may hold one element, and all write it.
   const Access &earlier = accesses[cell.write];
   if (cell.write != 0 && &earlier != &write && !isOrdered(earlier, write))

@@ -42,7 +42,7 @@ public:
 
   /// A dot or a copy out reads from its issue until this.
   void end(AccessId access);
-  /// Shows `agent`'s writes so far to dots and copies.
+  /// Orders `agent`'s reads and writes so far before dots and copies.
   void fence(const Agent &agent);
 
 private:
@@ -69,6 +69,8 @@ private:
   /// Where the window's slot starts in the shadow.
   size_t startOf(const Window &window) const;
   bool isOrdered(const Access &earlier, const Access &later) const;
+  /// Whether `earlier` was fenced before `later`.
+  bool isFenced(Access earlier, const Access &later) const;
   Finding checkRead(const Access &read, Cell cell) const;
   Finding checkWrite(const Access &write, Cell cell) const;
   Finding race(const Access &earlier, const Access &later) const;
