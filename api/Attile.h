@@ -154,6 +154,8 @@ struct CompiledLaunch {
   std::string name;
   /// Tile IR, optimised; scheduled IR; LLVM IR; and PTX.
   std::string tile, sched, llvm, ptx;
+  /// A line for each of its roles and rings.
+  std::string description;
   /// Each slower route that the lowering took and why, with its source line.
   std::vector<std::string> remarks;
   /// What the runtime launches, and the operands that must then be aligned.

@@ -283,6 +283,7 @@ Expected<CompiledLaunch> Specialization::compile(std::size_t launch,
   if (last >= Stage::Sched) {
     ATTILE_TRY(lowering.schedule(arch));
     result.sched = print(lowering.launch);
+    result.description = lowering::describe(lowering.launch);
   }
   if (last >= Stage::Ptx) {
     ATTILE_ASSIGN(KernelImage image, lowering.emit(arch, &result.llvm));

@@ -73,7 +73,7 @@ def workloads(random_shapes: int, seed: int) -> Iterator[tuple[str, Callable[[],
 
 
 def set_up() -> None:
-    
+
     torch.manual_seed(0)
     torch._dynamo.config.recompile_limit = 100
     # Otherwise a compiled backward pass could run only once.

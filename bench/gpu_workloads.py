@@ -3,10 +3,13 @@
 import dataclasses
 import functools
 import itertools
+import os
 import random
+import runpy
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import attile
 import torch
@@ -128,6 +131,12 @@ def bias() -> Contest:
     return problem.contest(problem.sdpa("cuDNN", attn_mask=terms), problem.pairs(False), bias=terms)
 
 
+def portable() -> Contest:
+    contest = plain(Problem(2, 8192, 16, 128), True, "FA2")
+    contest.ours["attile"] = mock.patch.dict(os.environ, ATTILE_OFFLOAD="sm_80")(contest.ours["attile"])
+    return contest
+
+
 def dropout() -> Contest:
     problem = Problem(4, 4096, 16, 128)
     theirs = problem.sdpa("cuDNN", is_causal=True, dropout_p=0.1)
@@ -217,6 +226,13 @@ def linear() -> Contest:
     return Contest({"attile": lambda: kernel(x, weight)}, {"cuBLAS": lambda: x @ weight.T}, 2 * 8192**3)
 
 
+def other_kernel(name: str, *sizes: int, work: float) -> Contest:
+    example = runpy.run_path(str(ROOT / "examples/other_kernels.py"))
+    given, kernel = example["arguments"](name, *sizes), getattr(example["kernels"], name)
+    compiled = torch.compile(example["IN_PYTORCH"][name])
+    return Contest({"attile": lambda: kernel(*given)}, {"torch.compile": lambda: compiled(*given)}, work)
+
+
 BOTH_PASSES: dict[str, Callable[[], Contest]] = {
     "dense-8k": lambda: with_example(Problem(2, 8192, 16, 128), False),
     "causal-8k": lambda: with_example(Problem(2, 8192, 16, 128), True),
@@ -237,12 +253,17 @@ FORWARD = BOTH_PASSES | {
     "causal-192/128": lambda: plain(Problem(2, 8192, 16, 192, value_dim=128), True),
     **{f"custom-{kind}": functools.partial(custom, kind) for kind in ("alibi", "prefix", "documents")},
     "fp8": fp8,
+    "sm_80": portable,
     "decode-wide": lambda: decode(64, 8192),
     "decode-long": lambda: decode(1, 131072),
     "decode-paged": lambda: decode_paged(torch.bfloat16),
     "decode-paged-fp8": lambda: decode_paged(torch.float8_e4m3fn),
     "decode-mla": decode_mla,
     "linear": linear,
+    "gated-linear": lambda: other_kernel("gated_linear", 32, 512, 16, 64, work=8 * 2**18 * 64**2),
+    "block-sparse": lambda: other_kernel("block_sparse", 2, 4096, 16, 128, work=4 * 2**17 * 11 * 128**2),
+    "rotary": lambda: other_kernel("rotary", 4, 4096, 16, 128, work=2 * 2**18 * 4096 * 128),
+    "norm-linear": lambda: other_kernel("norm_linear", 2, 4096, 16, 128, work=6 * 8192 * 2048**2),
 }
 BACKWARD = BOTH_PASSES | {"deterministic": deterministic}
 

@@ -1,5 +1,6 @@
 attile_layer(attile-lowering MLIR
   SOURCES
+    Description.cpp
     Emitter.cpp
     GridOrder.cpp
     Intervals.cpp

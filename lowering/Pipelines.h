@@ -31,6 +31,9 @@ mlir::LogicalResult optimize(tile::LaunchOp launch);
 /// slower route that it takes is a remark.
 mlir::LogicalResult schedule(tile::LaunchOp launch, const Target &target);
 
+/// A line for each role and each ring of a scheduled launch.
+std::string describe(tile::LaunchOp launch);
+
 /// Makes every pass, and both pipelines, available to `attile-opt`.
 void registerPasses();
 

@@ -93,7 +93,7 @@ private:
   SmallVector<Block *> header;
   /// The values of those blocks that only the scheduler works out.
   SmallVector<Value> slow;
-  /// The rings that loops copy into, in order.
+  /// The rings that loops copy into, in the order that they are needed.
   SetVector<Value> streamed;
 };
 
@@ -360,8 +360,11 @@ void Splitter::run(bool portable) {
     bool hasConverter = false;
     grid.walk([&](Operation *op) {
       hasConverter |= op->hasAttr(ConverterAttribute);
-      if (ringCopiedBy(op) && op->getParentOfType<LoopLikeOpInterface>())
-        streamed.insert(ringCopiedBy(op));
+      auto wait = dyn_cast<sched::WaitOp>(op);
+      if (wait && !ringCopiedBy(wait) &&
+          sched::isCopiedInto(sched::ringOf(wait.getRing())) &&
+          op->getParentOfType<LoopLikeOpInterface>())
+        streamed.insert(wait.getRing());
     });
     SmallVector<Record> records{buildReader(Role::Producer, "producer", 0)};
     if (streamed.size() > 1)

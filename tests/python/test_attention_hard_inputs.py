@@ -307,4 +307,6 @@ def test_long_queries_on_few_key_heads(backend, dtype):
     else:
         narrow = [x.to(dtype) for x in (k, v)]
         with backend.active():
-            assert torch.equal(attile.attention(q, *narrow), attile.attention(q, *(x.to(bf16) for x in narrow), tile=(128, 128)))
+            assert torch.equal(
+                attile.attention(q, *narrow), attile.attention(q, *(x.to(bf16) for x in narrow), tile=(128, 128))
+            )

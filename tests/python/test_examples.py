@@ -28,7 +28,7 @@ def test_gpt2(monkeypatch, tmp_path, capsys):
     assert capsys.readouterr().out.count("  ok\n") == 3 * (12 + 1)
 
 
-@pytest.mark.parametrize("name", ["grok.py", "packed_mla.py", "padded_inference.py"])
+@pytest.mark.parametrize("name", ["grok.py", "packed_mla.py", "padded_inference.py", "other_kernels.py"])
 def test_attention_examples(monkeypatch, backend, name):
     with backend.active():
         run(monkeypatch, name, "--device", backend.device)

@@ -56,3 +56,19 @@ def test_a_slower_route_is_explained(tmp_path):
     compiled = attention.forward.compile(*specs(36), 0.1)
     assert re.search(r"attention\.tile:\d+:\d+: remark: ", compiled.remarks[0])
     assemble(compiled.ptx, tmp_path)
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_86", "sm_89", "sm_100", "sm_120"])
+def test_every_gpu_since_ampere(tmp_path, arch):
+    compiled = attention.forward.compile(*specs(128), 0.1, True, arch=arch)
+    assert compiled.remarks == []
+    for instruction in "mma.sync", "cp.async.cg", "ldmatrix":
+        assert instruction in compiled.ptx
+    assert " 0 bytes spill stores" in assemble(compiled.ptx, tmp_path)
+
+
+def test_wide_products_fit_beside_a_converter(tmp_path):
+    matrix = TensorSpec((4096, 4096), f32)
+    compiled = attile.load(LINEAR).linear.compile(matrix, matrix)
+    assert 'sched.role "converter"' in compiled.sched
+    assemble(compiled.ptx, tmp_path)

@@ -1,5 +1,6 @@
 #include "tools/attile/Commands.h"
 
+#include "runtime/KernelImage.h"
 #include "tools/attile/Elements.h"
 #include "tools/attile/Library.h"
 #include "tools/attile/TensorFiles.h"
@@ -129,10 +130,15 @@ void run(const Options &options) {
 }
 
 void explain(const CompiledLaunch &launch) {
-  fmt::print(stderr, "{}: {}\n", launch.name,
-             launch.remarks.empty()
-                 ? "no slower route was taken"
-                 : fmt::format("\n{}", fmt::join(launch.remarks, "\n")));
+  fmt::print(stderr, "{}:\n{}", launch.name, launch.description);
+  if (launch.image)
+    fmt::print(stderr, "  a block has {} threads and {} KB of shared memory\n",
+               launch.image->threads,
+               (launch.image->sharedBytes + 1023) / 1024);
+  if (launch.remarks.empty())
+    fmt::print(stderr, "  no slower route was taken\n");
+  else
+    fmt::print(stderr, "{}\n", fmt::join(launch.remarks, "\n"));
 }
 
 void compile(const Options &options) {
@@ -168,8 +174,9 @@ void compile(const Options &options) {
     text += options.emit == "tile"    ? launch.tile
             : options.emit == "sched" ? launch.sched
             : options.emit == "llvm"  ? launch.llvm
-            : options.emit == "ptx"   ? launch.ptx
-                                      : assemble(launch.ptx, arch);
+            : options.emit == "ptx"
+                ? launch.ptx
+                : assemble(launch.ptx, arch, options.explain);
     if (options.explain)
       explain(launch);
   }

@@ -38,7 +38,8 @@ struct Options {
 Device parseDevice(std::string_view text);
 /// The kernel and its arguments. A saved call may give both, or some arguments.
 SavedCall loadCall(const Options &options);
-/// Says on the standard error which slower routes were taken.
+/// Says on the standard error how the launch runs, and which slower routes it
+/// takes.
 void explain(const CompiledLaunch &launch);
 
 void run(const Options &options);

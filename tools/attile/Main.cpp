@@ -130,8 +130,9 @@ int main(int argc, char **argv) {
                     "Put machine code in a library, and not PTX");
   command->add_option("--launch", options.launch,
                       "Write only this launch, counting from 0");
-  command->add_flag("--explain", options.explain,
-                    "Say which slower routes were taken, and why");
+  command->add_flag(
+      "--explain", options.explain,
+      "Describe the schedule, and each slower route that it takes");
 
   command = addCommand(app, options, "bench", "Time a kernel", bench);
   addRunOptions(command, options);

@@ -58,10 +58,14 @@ static std::string translate(const std::string &program, const char *origin,
   return *made;
 }
 
-std::string assemble(const std::string &ptx, const std::string &arch) {
+std::string assemble(const std::string &ptx, const std::string &arch,
+                     bool verbose) {
+  std::vector<std::string> options{"-arch", arch, "-lineinfo"};
+  if (verbose)
+    options.emplace_back("-v");
   return translate(
       "ptxas", "which is in the CUDA toolkit and in PyPI's nvidia-cuda-nvcc",
-      "kernel.ptx", ptx, {"-arch", arch, "-lineinfo"});
+      "kernel.ptx", ptx, options);
 }
 
 std::string linkShared(const std::string &source) {

@@ -7,8 +7,10 @@
 
 namespace attile::cli {
 
-/// The cubin that NVIDIA's `ptxas` makes of `ptx`.
-std::string assemble(const std::string &ptx, const std::string &arch);
+/// The cubin that NVIDIA's `ptxas` makes of `ptx`. If `verbose`, it reports its
+/// registers and spills.
+std::string assemble(const std::string &ptx, const std::string &arch,
+                     bool verbose = false);
 
 /// The shared library that `cc` makes of `source`, linked to attile's runtime.
 std::string linkShared(const std::string &source);
