@@ -119,7 +119,7 @@ def test_a_call_finds_its_variant(cli, tmp_path, backend):
 
 
 @on_a_gpu
-def test_workspaces_fills_and_names_that_c_keeps(cli, tmp_path, backend):
+def test_architectures_workspaces_fills_and_names_that_c_keeps(cli, tmp_path, backend):
     (tmp_path / "sum.tile").write_text("""
 @kernel
 def total(int: InOut, größe, times: float = 2):
@@ -130,8 +130,12 @@ def total(int: InOut, größe, times: float = 2):
         int[0] += sums[0] * times
     return int, long, empty(0, i8), long
 """)
-    cli("compile", "sum.tile", "int=zeros:1", "größe=zeros:70", "--emit=library", "-o", "libsum.so")
+    words = "compile", "sum.tile", "int=zeros:1", "größe=zeros:70", "--emit=library"
+    cli(*words, "--arch=sm_120,sm_80", "-o", "libsum.so")
+    cli(*words, "--arch=sm_120", "-o", "liblater.so")
     total, values = placed(backend, torch.ones(1)), placed(backend, torch.full((70,), 0.5))
+    with pytest.raises(RuntimeError, match="later was compiled for sm_120, but this GPU is sm_90"):
+        Library(tmp_path, "later", backend)(int_=total, größe=values)
     results = Library(tmp_path, "sum", backend)(int_=total, größe=values)
     assert (total.item(), [*results]) == (71, ["long_", "result1"])
     assert torch.equal(results["long_"], backend.tensor([0.3] * 2, torch.bfloat16))
