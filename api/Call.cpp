@@ -47,7 +47,9 @@ Expected<> Call::adopt(const Plan::Value &value,
     return wrong("is missing");
   const Tensor &own = given.front();
   if (own.device != tensor.device)
-    return wrong("is not on the arguments' device");
+    return wrong(tensor.device.isGpu()
+                     ? fmt::format("must be on GPU {}", tensor.device.gpu)
+                     : "must be on the CPU");
   if (auto objection = objectionTo(own, tensor, allocation))
     return wrong(*objection);
   if (own.readOnly)

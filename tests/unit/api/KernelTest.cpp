@@ -83,8 +83,12 @@ TEST_F(KernelTest, TheCallerMayOwnAllMemory) {
   EXPECT_THAT(memory, ElementsAre(3, 0, 5, 0, 7, 0, 9, 0));
 
   options.results[0].shape[0] = 3;
+  EXPECT_THAT(
+      [&] { affine({{x}}, options); },
+      ThrowsMessage<Error>(HasSubstr("'y' must be f32[4], not f32[3]")));
+  options.results[0].device = {0};
   EXPECT_THAT([&] { affine({{x}}, options); },
-              ThrowsMessage<Error>(HasSubstr("'y' must be f32[4] on the CPU")));
+              ThrowsMessage<Error>(HasSubstr("'y' must be on the CPU")));
 }
 
 TEST_F(KernelTest, AGpuLaunchesOnTheCallersStream) {
