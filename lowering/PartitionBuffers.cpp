@@ -76,18 +76,19 @@ void Partitioner::fillByConverter(const Conversion &conversion) {
   Shape shape = shapeOf(conversion.steps.front().getType());
   SmallVector<int64_t> reach{shape[0], Converter.padded('c', shape[1])};
   SmallVector<int64_t> patch{0, std::gcd(reach[1], 2 * Converter.unit('c'))};
-  // An f32 patch, and the parts that it is split into, need twice the
-  // registers.
-  int64_t wide = conversion.operands.size() > 1 ? 2 : 1;
-  patch[0] = std::gcd(reach[0], PatchElements / patch[1] / wide);
+  // The patch shrinks with the number of tiles that are held at once.
+  int64_t held = llvm::PowerOf2Ceil(conversion.sources.size() +
+                                    conversion.operands.size()) /
+                 2;
+  patch[0] = std::gcd(
+      reach[0], std::max(PatchElements / patch[1] / held, Converter.unit('r')));
   for (Value source : conversion.sources)
     grow(buffer(source).slot.ring, reach);
 
   auto isSource = [&](Value value) {
     return llvm::is_contained(conversion.sources, value);
   };
-  Operation *place =
-      llvm::find_if(llvm::reverse(conversion.steps), isSource)->getDefiningOp();
+  Operation *place = conversion.sources.back().getDefiningOp();
   Emitter emit(place);
   Operation *before = place->getPrevNode();
   for (Value operand : conversion.operands) {

@@ -271,14 +271,23 @@ void Routes::findConversions() {
         else
           isClosed &= isOnlyBuffered(isOnlyBuffered, use);
     }
-    // All is made at once, so no operand may be needed before the last source.
-    if (!isClosed || least + bytes > means.sharedBytes ||
-        (conversion.sources.size() > 1 && conversion.operands.size() > 1))
+    if (!isClosed || least + bytes > means.sharedBytes)
       continue;
     conversion.steps = web.takeVector();
-    llvm::sort(conversion.steps, [](Value a, Value b) {
-      return a.getDefiningOp()->isBeforeInBlock(b.getDefiningOp());
-    });
+    for (auto *values : {&conversion.steps, &conversion.sources})
+      llvm::sort(*values, [](Value a, Value b) {
+        return a.getDefiningOp()->isBeforeInBlock(b.getDefiningOp());
+      });
+    // All is made at once, so no operand may be needed before the last source.
+    Operation *last = conversion.sources.back().getDefiningOp();
+    if (llvm::any_of(conversion.operands, [&](Value made) {
+          return llvm::any_of(made.getUsers(), [&](Operation *user) {
+            return !isConversion(user) && last->getBlock()
+                                              ->findAncestorOpInBlock(*user)
+                                              ->isBeforeInBlock(last);
+          });
+        }))
+      continue;
     for (Value source : conversion.sources) {
       copied.insert(source.getDefiningOp());
       reserve(source);

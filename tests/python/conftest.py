@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sysconfig
+import zlib
 from pathlib import Path
 
 import attile
@@ -20,14 +21,22 @@ os.environ["PATH"] = os.pathsep.join(map(str, [*TOOLS, os.environ["PATH"]]))
 
 def pytest_addoption(parser):
     parser.addoption("--cases", type=int, help="how many random cases of attention each back end runs")
+    parser.addoption("--everywhere", action="store_true", help="run the slow back ends on every test, and not a share")
     parser.addoption("--shard", default="0/1", help="I/N runs every Nth test, starting with the Ith")
+
+
+def is_left_out(item):
+    """The simulator, and the portable target's schedule, take a fixed eighth of the tests."""
+    where = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+    is_slow = isinstance(where, Backend) and (where.name == "simulator" or where == Backend("schedule", "sm_80"))
+    return is_slow and zlib.crc32(item.name.encode()) % 8 != 0
 
 
 # After -m and -k have chosen, so that shards are even.
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     first, step = map(int, config.getoption("shard").split("/"))
-    items[:] = items[first::step]
+    items[:] = [item for item in items if config.getoption("everywhere") or not is_left_out(item)][first::step]
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))

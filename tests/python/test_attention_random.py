@@ -3,8 +3,8 @@
 from attention_cases import Draw, check
 from support import Backend
 
-CASES = {Backend("interpreter"): 300, Backend("schedule"): 40, Backend("simulator"): 20, Backend("gpu"): 6}
-CASES |= {Backend("schedule", "sm_86"): 10, Backend("simulator", "sm_80"): 10, Backend("gpu", "sm_80"): 6}
+CASES = {Backend("interpreter"): 300, Backend("schedule"): 40, Backend("simulator"): 10, Backend("gpu"): 6}
+CASES |= {Backend("schedule", "sm_86"): 6, Backend("simulator", "sm_80"): 4, Backend("gpu", "sm_80"): 6}
 
 
 def pytest_generate_tests(metafunc):

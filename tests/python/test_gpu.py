@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import attile
 import pytest
 import torch
+from attention_cases import relative
 from safetensors.torch import load_file
 from support import ATTENTION
 from test_example_kernels import attention
@@ -80,3 +81,20 @@ def test_the_command(cli, tmp_path):
 
     cpu, gpu = (load_file(tmp_path / f"{name}.safetensors") for name in ("cpu", "gpu"))
     torch.testing.assert_close(gpu, cpu, rtol=2**-7, atol=2**-9)
+
+
+@pytest.mark.parametrize("dim", [128, 256])
+def test_deterministic_gradients_repeat_to_the_bit(dim):
+    """A race between a copy and the threads that read its slot shows here."""
+    q, k, v, dout = (torch.randn(1, 2048, 4, dim, dtype=torch.bfloat16, device="cuda") for _ in range(4))
+    table = torch.randn(4, 16, device="cuda")
+    leaves = [x.requires_grad_() for x in (q, k, v, table)]
+
+    def gradients(**options):
+        out = attile.attention(q, k, v, causal=True, deterministic=True, **options)
+        return torch.autograd.grad(out, leaves, dout, allow_unused=True)
+
+    for options, repeats in ({}, 50), ({"score": relative, "score_args": (table, 1.0)}, 2):
+        first = gradients(**options)
+        for _ in range(repeats):
+            torch.testing.assert_close(gradients(**options), first, rtol=0, atol=0)
