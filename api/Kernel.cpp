@@ -138,9 +138,7 @@ const std::vector<Parameter> &Kernel::parameters() const {
 Results Kernel::operator()(const Arguments &arguments,
                            const CallOptions &options) const {
   auto settings = options.plain ? debug::Settings() : debug::Settings::read();
-  auto isOn = [](std::string_view value) {
-    return !value.empty() && value != "0";
-  };
+  auto isOn = debug::Settings::isOn;
   std::optional<CallOptions> changed;
   auto change = [&]() -> CallOptions & {
     return changed ? *changed : changed.emplace(options);

@@ -4,7 +4,6 @@
 #include "runtime/Try.h"
 
 #include <fmt/format.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -65,15 +64,6 @@ Expected<Tensor> allocate(Tensor layout, void *stream) {
   }
   layout.data = layout.owner.get();
   return layout;
-}
-
-void preferHugePages(const TensorView &view) {
-  constexpr std::uintptr_t HugePage = 2 << 20;
-  auto [begin, end] = boundsOf(view);
-  begin = (begin + HugePage - 1) / HugePage * HugePage;
-  if (begin + HugePage <= end)
-    madvise(pointerTo(begin), (end - begin) / HugePage * HugePage,
-            MADV_HUGEPAGE);
 }
 
 Expected<Tensor> allocateLike(std::uintptr_t address, std::int64_t bytes,

@@ -8,10 +8,6 @@
 
 namespace attile {
 
-/// A hint for new memory on the CPU, whose first touch is then one fault for
-/// each 2 MB.
-void preferHugePages(const TensorView &view);
-
 /// A range of addresses.
 struct Bounds {
   std::uintptr_t begin, end;

@@ -3,6 +3,7 @@
 #include "runtime/Try.h"
 
 #include <fmt/format.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cmath>
@@ -22,6 +23,14 @@ Expected<std::int64_t> bytesOf(const TensorView &view) {
                               fmt::join(view.shape.begin(),
                                         view.shape.begin() + view.rank, ", ")));
   return bytes;
+}
+
+void preferHugePages(const TensorView &view) {
+  constexpr std::size_t HugePage = 2 << 20;
+  void *start = view.data;
+  std::size_t bytes = isRowMajor(view) ? bytesOf(view).value_or(0) : 0;
+  if (std::align(HugePage, HugePage, start, bytes))
+    madvise(start, bytes / HugePage * HugePage, MADV_HUGEPAGE);
 }
 
 bool isRowMajor(const TensorView &view) {

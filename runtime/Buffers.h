@@ -16,6 +16,10 @@ Expected<std::int64_t> bytesOf(const TensorView &view);
 
 bool isRowMajor(const TensorView &view);
 
+/// A hint for a new row-major tensor on the CPU, whose first touch is then one
+/// fault for each 2 MB.
+void preferHugePages(const TensorView &view);
+
 /// Holds the allocations that are not results, in order, and on a GPU then the
 /// work counter. `buffers` has a tensor for each allocation.
 class Workspace {

@@ -25,17 +25,21 @@ struct Suspicion {
   /// The first launch that had a hazard or failed.
   std::optional<std::size_t> launch;
   bool extreme = false, unwritten = false;
+
+  bool isAroused() const { return launch || extreme || unwritten; }
 };
 
 class Diagnosis {
 public:
-  Diagnosis(const SavedCall &call, const Suspicion &suspicion)
+  Diagnosis(const SavedCall &call, const Suspicion &suspicion,
+            bool blamesArguments)
       : suspicion(suspicion), replay(call, {.values = suspicion.extreme}),
         shadow(extentsOf(replay.tensors())),
-        origins(shadow, [this](const interpreter::Instruction &instruction) {
-          places.push_back(running->placeOf(instruction.where));
-          return places.size() - 1;
-        }) {}
+        origins(shadow, blamesArguments,
+                [this](const interpreter::Instruction &instruction) {
+                  places.push_back(running->placeOf(instruction.where));
+                  return places.size() - 1;
+                }) {}
 
   /// Runs the call, and throws a CheckError if it finds anything.
   void run(const std::string &words);
@@ -261,17 +265,14 @@ void Diagnosis::run(const std::string &words) {
     raise(std::move(findings), kind);
 }
 
-static Expected<> screen(const Kernel &kernel, const Call &call,
-                         const CallOptions &options, Suspicion &suspicion) {
-  Specialization &code = call.specialization();
+static Expected<> screen(const Call &call, std::span<const Named> tensors,
+                         const CallOptions &options, Shadow &shadow,
+                         Suspicion &suspicion) {
   std::vector<Call::Launch> launches = call.launches();
   for (Call::Launch &launch : launches) {
-    ATTILE_ASSIGN(launch.program,
-                  code.program(launch.index, {}, {}, Apart::Risky));
+    ATTILE_ASSIGN(launch.program, call.specialization().program(
+                                      launch.index, {}, {}, Apart::Risky));
   }
-  std::vector<Named> tensors =
-      tensorsOf(kernel, call.arguments(), code.plan(), call.memory());
-  Shadow shadow(extentsOf(tensors));
   for (const Call::Launch &launch : launches) {
     interpreter::Screened screened =
         screen(*launch.program, launch.operands, {options.print}, shadow);
@@ -287,25 +288,36 @@ static Expected<> screen(const Kernel &kernel, const Call &call,
   return {};
 }
 
-Expected<> check(const SavedCall &saved, Call &call, Gpu *gpu,
-                 const CallOptions &options) {
+Expected<> check(const Kernel &kernel, Call &call, const Placement &placement,
+                 const CallOptions &options, bool isAsked) {
   Suspicion suspicion;
+  std::optional<SavedCall> before;
   call.interpretWith = [&] {
-    return screen(saved.kernel, call, options, suspicion);
+    std::vector<Named> tensors = tensorsOf(
+        kernel, call.arguments(), call.specialization().plan(), call.memory());
+    Shadow shadow(extentsOf(tensors));
+    Expected<> outcome = screen(call, tensors, options, shadow, suspicion);
+    if (suspicion.isAroused() || !options.arch.empty()) {
+      shadow.swapOriginals();
+      std::shared_ptr<void> again(nullptr,
+                                  [&](void *) { shadow.swapOriginals(); });
+      before = save(kernel, call.arguments(), placement, options);
+    }
+    return outcome;
   };
-  Expected<> outcome = call.run(gpu, true, options);
-  if (suspicion.launch || suspicion.extreme || suspicion.unwritten)
-    Diagnosis(saved, suspicion).run(options.replay);
+  Expected<> outcome = call.run(placement.gpu, true, options);
+  if (suspicion.isAroused())
+    Diagnosis(*before, suspicion, isAsked).run(options.replay);
   if (!outcome || options.arch.empty())
     return outcome;
 
   try {
-    saved.kernel(snapshot(saved).named(), {.arch = options.arch,
-                                           .blocks = options.blocks,
-                                           .seed = options.seed,
-                                           .print = [](std::string_view) {},
-                                           .processors = saved.processors,
-                                           .plain = true});
+    kernel(before->named(), {.arch = options.arch,
+                             .blocks = options.blocks,
+                             .seed = options.seed,
+                             .print = [](std::string_view) {},
+                             .processors = placement.processors,
+                             .plain = true});
   } catch (const Error &error) {
     // What has no place is no fault of the kernel: an unknown `arch`, say.
     if (error.where().empty() && error.kind() != ErrorKind::Schedule)

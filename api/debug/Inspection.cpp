@@ -129,15 +129,15 @@ static void stopIfReached(const SavedCall &call, bool hasBreakpoint,
     throw Error(ErrorKind::Value, "the debugger quit");
 }
 
-static SavedCall save(const Kernel &kernel, const Binding &binding,
-                      std::int64_t processors, void *stream) {
-  SavedCall saved{kernel, {}, processors};
+SavedCall save(const Kernel &kernel, const Binding &binding,
+               const Placement &placement, const CallOptions &options) {
+  SavedCall saved{kernel, {}, placement.processors};
   for (std::size_t i = 0; i < binding.values.size(); ++i)
     if (const Parameter &parameter = kernel.parameters()[i];
         !parameter.defaultValue ||
         binding.values[i] != &*parameter.defaultValue)
       saved.arguments.emplace_back(parameter.name, *binding.values[i]);
-  return snapshot(std::move(saved), {}, stream);
+  return snapshot(std::move(saved), {}, options.stream);
 }
 
 static void runDebugger(const SavedCall &call,
@@ -160,9 +160,8 @@ Expected<Results> inspect(const Kernel &kernel, Call &call,
   bool mayStop = !options.plain && settings.debug != "0" &&
                  (code.hasBreakpoint() || !settings.debug.empty());
   std::optional<SavedCall> saved;
-  if (mayStop || options.debug || options.check || !settings.dump.empty())
-    saved =
-        save(kernel, call.arguments(), placement.processors, options.stream);
+  if (mayStop || options.debug || !settings.dump.empty())
+    saved = save(kernel, call.arguments(), placement, options);
 
   if (!settings.dump.empty())
     fmt::print(stderr, "attile: saved {}\n",
@@ -173,7 +172,8 @@ Expected<Results> inspect(const Kernel &kernel, Call &call,
     stopIfReached(*saved, code.hasBreakpoint(), std::string(settings.debug));
 
   if (options.check)
-    ATTILE_TRY(check(*saved, call, placement.gpu, options));
+    ATTILE_TRY(check(kernel, call, placement, options,
+                     !Settings::isOn(settings.check)));
   else if (code.hasPrint() && (!placement.interpreted || !options.arch.empty()))
     return runAndPrint(kernel, call.arguments(), placement, options);
   else

@@ -13,6 +13,10 @@ struct Settings {
   /// One pass over the environment, since every call pays for it.
   static Settings read();
 
+  static bool isOn(std::string_view value) {
+    return !value.empty() && value != "0";
+  }
+
   std::string_view interpret, offload, check, debug, dump;
 };
 
@@ -25,10 +29,15 @@ Expected<Results> inspect(const Kernel &kernel, Call &call,
 Expected<Results> runAndPrint(const Kernel &kernel, Binding binding,
                               const Placement &placement, CallOptions options);
 
-/// Does `call.run` in the interpreter, and throws any findings. `saved` is the
-/// same call.
-Expected<> check(const SavedCall &saved, Call &call, Gpu *gpu,
-                 const CallOptions &options);
+/// The call, as its arguments are now.
+SavedCall save(const Kernel &kernel, const Binding &binding,
+               const Placement &placement, const CallOptions &options);
+
+/// Does `call.run` in the interpreter, and throws any findings. A NaN among the
+/// arguments is one only if this call `isAsked` to be checked: elsewhere in a
+/// program, it may be meant.
+Expected<> check(const Kernel &kernel, Call &call, const Placement &placement,
+                 const CallOptions &options, bool isAsked);
 
 } // namespace attile::debug
 

@@ -367,7 +367,8 @@ void Origins::follow(Machine &machine, const Access &access) {
       double value = realAt(run.dtype, address);
       Mark mark = found == memory.end() ? 0 : found->second.marks[cell];
       if (reads) {
-        if (mark == 0 && std::isnan(value) && extent->isArgument)
+        if (mark == 0 && std::isnan(value) && extent->isArgument &&
+            blamesArguments)
           mark = originate(Kind::Argument, access.value, position, {}, address);
         if (mark != 0) {
           own.resize(Elements(machine, access.value).size());

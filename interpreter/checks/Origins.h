@@ -41,8 +41,11 @@ struct Origin {
 /// Observes one machine at a time, whose operations are all apart.
 class Origins {
 public:
-  Origins(const Shadow &shadow, std::function<size_t(const Instruction &)> when)
-      : shadow(shadow), when(std::move(when)) {}
+  /// With `blamesArguments`, a NaN that is loaded from one is an origin too.
+  Origins(const Shadow &shadow, bool blamesArguments,
+          std::function<size_t(const Instruction &)> when)
+      : shadow(shadow), blamesArguments(blamesArguments),
+        when(std::move(when)) {}
 
   void beginPoint(const Program &program);
   /// Call these around each step. `before` gives the origin of a wrapped index,
@@ -106,6 +109,7 @@ private:
   void follow(Machine &machine, const Access &access);
 
   const Shadow &shadow;
+  bool blamesArguments;
   std::function<size_t(const Instruction &)> when;
   std::vector<Origin> origins;
   /// How many of them memory may refer to.

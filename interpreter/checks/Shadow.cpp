@@ -1,5 +1,7 @@
 #include "interpreter/checks/Shadow.h"
 
+#include "runtime/Buffers.h"
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -12,11 +14,13 @@ static constexpr int StampShift = 5;
 static constexpr int64_t MaxStamp = UINT32_MAX >> StampShift;
 static constexpr int64_t CellsPerLock = 1024;
 
-Words::Words(size_t count)
+Words::Words(size_t count, bool isDense)
     : unique_ptr(static_cast<uint32_t *>(std::calloc(count + 1, 4)),
                  std::free) {
   if (!*this)
     throw std::bad_alloc();
+  if (isDense)
+    preferHugePages({get(), DType::I32, 1, {static_cast<int64_t>(count)}, {1}});
 }
 
 static bool areAllWritten(const uint32_t *cells, int64_t count, int64_t step) {
@@ -43,7 +47,7 @@ Shadow::Block *Shadow::find(const TensorView &tensor) {
   if (found == blocks.end())
     return nullptr;
   if (!found->isFilled && !found->cells)
-    found->cells.emplace(found->count());
+    found->cells.emplace(found->count(), /*isDense=*/true);
   return &*found;
 }
 
@@ -63,6 +67,19 @@ void Shadow::beginLaunch(const Program &program,
     }
     ofOperand.push_back(block);
   }
+}
+
+void Shadow::keepOriginal(const Matrix &run) {
+  std::vector bytes(run.data, run.data + run.bytes());
+  std::lock_guard guard(originalsLock);
+  originals.emplace_back(run.data, std::move(bytes));
+}
+
+void Shadow::swapOriginals() {
+  // Tensors of different types may share bytes, so the latest goes first.
+  std::ranges::reverse(originals);
+  for (auto &[memory, bytes] : originals)
+    std::swap_ranges(bytes.begin(), bytes.end(), memory);
 }
 
 std::optional<Shadow::Hazard> Shadow::update(Block &block, Access::Mode mode,
@@ -100,7 +117,12 @@ std::optional<Shadow::Hazard> Shadow::update(Block &block, Access::Mode mode,
                                   : std::min<int64_t>((room + step - 1) / step,
                                                       run.columns - column));
     std::lock_guard guard(locks[index / CellsPerLock % locks.size()]);
-    if (step == 1 && areAllEqual(cells, count)) {
+    bool isUniform = step == 1 && areAllEqual(cells, count);
+    for (int i = 0; i < count && block.isArgument && mode != Access::Read;
+         i += isUniform ? count : 1)
+      if (!(cells[i * step] & Written))
+        keepOriginal(run.part(0, column + i, 1, isUniform ? count : 1));
+    if (isUniform) {
       uint32_t cell = change(*cells, column);
 #pragma omp simd
       for (int i = 0; i < count; ++i)

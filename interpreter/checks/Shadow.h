@@ -18,7 +18,8 @@ namespace attile::interpreter {
 
 /// Zeroed words, whose pages cost nothing until they are touched.
 struct Words : std::unique_ptr<uint32_t[], void (*)(void *)> {
-  explicit Words(size_t count);
+  /// If it `isDense`, most will be touched.
+  explicit Words(size_t count, bool isDense = false);
 };
 
 /// The memory of some tensors that overlap.
@@ -64,6 +65,10 @@ public:
   void forEachUnwritten(const TensorView &tensor,
                         const std::function<void(const std::byte *)> &visit);
 
+  /// Swaps what the launches have stored in arguments with what was there
+  /// before. That saves a copy of a large cache, of which a call writes little.
+  void swapOriginals();
+
 private:
   struct Block : Extent {
     /// Made when a launch may first write to it, or read what is not filled.
@@ -71,6 +76,7 @@ private:
     bool isWrittenNow = false;
   };
 
+  void keepOriginal(const Matrix &run);
   Block *find(const TensorView &tensor);
   std::optional<Hazard> update(Block &block, Access::Mode mode,
                                const Matrix &run, uint32_t stamp);
@@ -81,6 +87,9 @@ private:
   uint32_t firstStamp = 1;
   std::atomic<uint32_t> lastStamp = 0;
   std::array<std::mutex, 251> locks;
+  /// Runs of arguments, as they were before their first store.
+  std::vector<std::pair<std::byte *, std::vector<std::byte>>> originals;
+  std::mutex originalsLock;
 };
 
 } // namespace attile::interpreter

@@ -164,6 +164,13 @@ def test_an_argument_is_changed_once():
     np.testing.assert_array_equal(z, 2 * ones())
 
 
+def test_the_replay_starts_from_the_arguments_as_they_were():
+    z = ones(at_6_2=3).T.copy().T
+    found = finding(kernel("z[rows] -= 2\ny[rows] = sqrt(-z[rows])", "x, z: InOut"), ones(), z)
+    assert found.message.startswith("sqrt(-1) makes a NaN at [2, 2]")
+    np.testing.assert_array_equal(z, ones(at_6_2=3) - 2)
+
+
 def test_a_failure_is_still_the_usual_error():
     with pytest.raises(IndexError, match="index 10 is outside axis 0 of x") as raised:
         kernel("for i in range(9):\n    y[rows] = x[rows.start + i]").check(ones())
@@ -176,6 +183,7 @@ def test_the_environment_checks_every_call(monkeypatch):
     partial = kernel("y[rows, 0] = 1")
     partial(ones())
     monkeypatch.setenv("ATTILE_CHECK", "1")
+    assert np.isnan(kernel("y[rows] = x[rows] * 2")(ones(at_6_2=np.nan))[6, 2])
     with pytest.raises(attile.CheckError, match=r"30 of its 40 elements unwritten; the first is y\[0, 1\]"):
         partial(ones())
 
