@@ -139,8 +139,9 @@ public:
   Stop goTo(const Position &position);
   /// Goes to the last store to an element, such as "out[0, 130, 2, 5]".
   Stop why(const std::string &element);
-  /// Makes a `move` stop soon. Any thread or signal handler may call this.
-  void interrupt();
+  /// While this is on, a `move` stops at its next statement. Any thread or
+  /// signal handler may set it.
+  void setInterrupted(bool isOn);
 
   /// `[FILE:]LINE`, a function, `point POSITION` or nothing for everywhere,
   /// then perhaps `if CONDITION`. A line that has no statement stands for the

@@ -227,7 +227,6 @@ Debugger::Stop Debugger::State::arrive(Hit hit) {
 }
 
 Debugger::Stop Debugger::State::move(Motion motion, bool reverse) {
-  interrupted = false;
   const Replay::Build &build = armed ? *armed : replay.base();
   // Once it has left a grid point, any statement ends a step.
   const Search fresh{.depth = motion == Motion::Continue ? 0 : SIZE_MAX,
@@ -560,6 +559,6 @@ Debugger::~Debugger() = default;
 
 const std::optional<Place> &Debugger::place() const { return state->here; }
 void Debugger::leave() { state->here.reset(); }
-void Debugger::interrupt() { state->interrupted = true; }
+void Debugger::setInterrupted(bool isOn) { state->interrupted = isOn; }
 
 } // namespace attile

@@ -50,9 +50,12 @@ def editor():
     with subprocess.Popen(["attile", "dap"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
         opened = Editor(process)
         yield opened
-        opened.ask("disconnect")
-        assert process.wait(60) == 0
-        opened.channel.wait()
+        opened.channel.send_request("disconnect")
+        try:
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+            opened.channel.wait()
 
 
 def test_a_session(editor):

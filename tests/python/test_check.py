@@ -224,7 +224,7 @@ def test_the_command_reports_in_text_and_in_json(cli, tmp_path):
 @pytest.mark.parametrize(
     ("right", "wrong", "blamed"),
     [
-        ("= dkey * scale", "= dkey * scale * 1.02", "dk[b, cols, g, :] ="),
+        ("= dkey * scale", "= dkey * scale * 1.01", "dk[b, cols, g, :] ="),
         ("keys - queries, causal).T", "keys - queries - 1, causal).T", "dq[b, rows, h, :] ="),
         ("= dvalue", "= where((cols.index == 69)[:, None], 0.0, dvalue)", "dv[b, cols, g, :] ="),
     ],

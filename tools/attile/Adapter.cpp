@@ -106,7 +106,7 @@ void Inbox::fill() {
     std::lock_guard lock(mutex);
     if (debugger && (!more || request["command"] == "pause" ||
                      request["command"] == "disconnect"))
-      debugger->interrupt();
+      debugger->setInterrupted(true);
     requests.push_back(more ? std::move(request) : Json());
     arrived.notify_one();
   }
@@ -284,8 +284,7 @@ Json Adapter::handle(const std::string &command, const Json &arguments) {
   }
   if (command == "launch")
     return launch(arguments), Json::object();
-  if (command == "disconnect" || command == "pause" ||
-      command == "setExceptionBreakpoints")
+  if (command == "disconnect" || command == "setExceptionBreakpoints")
     return Json::object();
   if (!debugger)
     throw Error(ErrorKind::Value, "no kernel has been launched");
@@ -302,6 +301,9 @@ Json Adapter::handle(const std::string &command, const Json &arguments) {
       then = [=, this] { announce(debugger->move(motion, reverse)); };
       return {{"allThreadsContinued", true}};
     }
+  // The inbox has already stopped whatever came before it.
+  if (command == "pause")
+    return debugger->setInterrupted(false), Json::object();
   if (command == "configurationDone") {
     then = [this] {
       bool stops = configuration.value("stopOnEntry", false);
@@ -367,7 +369,9 @@ bool Adapter::serve(const Json &request) {
     response["body"] =
         handle(command, arguments.is_object() ? arguments : Json::object());
   } catch (const std::exception &error) {
-    response.update({{"success", false}, {"message", error.what()}, {"body", Json::object()}});
+    response.update({{"success", false},
+                     {"message", error.what()},
+                     {"body", Json::object()}});
   }
   send(std::move(response));
   try {

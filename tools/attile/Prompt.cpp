@@ -75,7 +75,7 @@ int debug(const Options &options) {
   bool isTerminal = isatty(STDIN_FILENO) && !options.batch;
   if (isTerminal) {
     struct sigaction action{};
-    action.sa_handler = [](int) { theDebugger->interrupt(); };
+    action.sa_handler = [](int) { theDebugger->setInterrupted(true); };
     sigaction(SIGINT, &action, nullptr);
   }
   attempt([&] {
@@ -103,6 +103,7 @@ int debug(const Options &options) {
     if (isTerminal ? !(line = readLine(history))
                    : !std::getline(std::cin, *line))
       break;
+    debugger.setInterrupted(false);
     attempt([&] {
       if (isTerminal)
         console.execute(line->empty() ? console.repeated : *line);
