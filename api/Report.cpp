@@ -54,10 +54,13 @@ std::vector<std::string> linesOf(const std::string &file, Sources sources) {
       own.push_back(source);
   std::ranges::sort(own, {}, &frontend::Source::firstLine);
   std::vector<std::string> lines;
-  if (own.empty() || own[0]->firstLine > 1)
-    if (std::optional<std::string> text = readLibrary(file);
-        text || (text = frontend::readFile(file)))
+  if (own.empty() || own[0]->firstLine > 1) {
+    std::optional<std::string> text = readLibrary(file);
+    if (!text)
+      text = frontend::readFile(file);
+    if (text)
       putLines(lines, *text, 1);
+  }
   for (const frontend::Source *source : own)
     putLines(lines, source->text, source->firstLine);
   return lines;

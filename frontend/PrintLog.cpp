@@ -71,8 +71,8 @@ bool Tracer::print(const Text &text) {
                   Number(Value(index)));
     points = apply(e, "*", points, Number(Value(extent)));
   }
-  static const Function Appender = *parseFunction({"<print>", Append});
-  Object used = evaluator.call(evaluator.load(Appender),
+  static const Function appender = *parseFunction({"<print>", Append});
+  Object used = evaluator.call(evaluator.load(appender),
                                {{log, point, points, evaluator.cells[usedCell],
                                  values, Number(most), Number(edge)}});
   evaluator.cells[usedCell] = used;

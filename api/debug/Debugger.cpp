@@ -201,7 +201,8 @@ Debugger::State::scan(Replay::Launch &launch, std::int64_t point,
       }
     } else if (cursor.access && cursor.access->mode != Access::Read &&
                ++stores > search.stores && cursor.step >= search.after) {
-      if ((now = atStore(cursor)))
+      now = atStore(cursor);
+      if (now)
         now->stores = stores;
     }
     if (now)
@@ -374,11 +375,15 @@ const Debugger::Breakpoint &Debugger::State::add(Trigger trigger) {
   try {
     arm();
     std::string error;
-    for (const Probe &probe : (armed ? *armed : replay.base()).tracing.probes)
-      if (probe.kind == Probe::Kind::Answer &&
-          probe.question + 1 == std::ssize(triggers) &&
-          (error = probe.error).empty())
+    // It is refused only if it makes sense nowhere.
+    for (const Probe &probe : (armed ? *armed : replay.base()).tracing.probes) {
+      if (probe.kind != Probe::Kind::Answer ||
+          probe.question + 1 != std::ssize(triggers))
+        continue;
+      error = probe.error;
+      if (error.empty())
         break;
+    }
     if (!error.empty())
       refuse(error);
   } catch (const Error &) {

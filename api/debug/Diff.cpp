@@ -248,7 +248,8 @@ void Comparison::replaceWithLogged(std::vector<Record> &records) {
         std::ranges::count(probes, record.probe))
       continue;
     probes.push_back(record.probe);
-    if ((logs += record.values.size()) < LogsPerBuild)
+    logs += record.values.size();
+    if (logs < LogsPerBuild)
       continue;
     readLogs(records, std::span(probes).subspan(start));
     start = probes.size(), logs = 0;

@@ -109,11 +109,18 @@ static void stopIfReached(const SavedCall &call, bool hasBreakpoint,
   if (detached)
     return;
   Debugger debugger(call, [](std::string_view) {});
-  bool isHere = !wanted.empty() && debugger.addBreakpoint(wanted, true);
+  bool isAtStart = wanted == "1";
+  bool isHere =
+      !wanted.empty() && !isAtStart && debugger.addBreakpoint(wanted, true);
+  if (!isAtStart && !isHere && !hasBreakpoint)
+    return;
+  using Reason = Debugger::Stop::Reason;
   // The call itself reports a failure.
-  if ((!isHere && !hasBreakpoint) ||
-      debugger.move(Debugger::Motion::Continue).reason !=
-          Debugger::Stop::Reason::Breakpoint)
+  if (Reason reason = debugger
+                          .move(isAtStart ? Debugger::Motion::Step
+                                          : Debugger::Motion::Continue)
+                          .reason;
+      reason == Reason::End || reason == Reason::Failure)
     return;
   const Place &place = *debugger.place();
   std::vector<std::string> words{"--attached", "--at", place.position.text()};

@@ -236,7 +236,8 @@ Tensor Reader::tensor() {
   // In floats, which do not wrap.
   double low = 0, high = sizeOf(*dtype);
   for (int axis = 0; axis < rank; ++axis) {
-    if ((tensor.shape[axis] = word()) < 0)
+    tensor.shape[axis] = word();
+    if (tensor.shape[axis] < 0)
       refuse();
     tensor.strides[axis] = word();
     double reach = (tensor.shape[axis] - 1.0) * tensor.strides[axis];

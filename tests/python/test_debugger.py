@@ -249,7 +249,10 @@ def test_a_program_stops_in_its_kernels(tmp_path):
     terminal.expect_exact("1 passed")
 
 
-@pytest.mark.parametrize(("setting", "outcome"), [("", "there is no terminal"), ("0", "passed")])
+@pytest.mark.parametrize(
+    ("setting", "outcome"),
+    [("", "py:9: the kernel stops here, but there is no terminal"), ("1", "py:8:"), ("0", "passed")],
+)
 def test_without_a_terminal_a_stop_fails(tmp_path, setting, outcome):
     (tmp_path / "model.py").write_text(f"{MODEL}\ntest_model()\nprint('passed')")
     environment = os.environ | {"ATTILE_DEBUG": setting}

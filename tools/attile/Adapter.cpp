@@ -138,7 +138,8 @@ void Adapter::launch(const Json &arguments) {
   if (arguments.contains("cwd"))
     std::filesystem::current_path(arguments["cwd"].get<std::string>());
   Options options;
-  if ((options.kernel = arguments.value("kernel", "")).empty())
+  options.kernel = arguments.value("kernel", "");
+  if (options.kernel.empty())
     throw Error(ErrorKind::Value,
                 "the configuration needs a \"kernel\": FILE.tile:NAME");
   options.arguments.words = arguments.value("args", std::vector<std::string>());
@@ -166,9 +167,9 @@ Json Adapter::setBreakpoints(const std::string &file, const Json &wanted) {
         file.empty()
             ? one.at("name").get<std::string>()
             : fmt::format("{}:{}", file, one.at("line").get<int>() - lineShift);
-    if (one.contains("condition") && one["condition"].is_string() &&
-        one["condition"] != "")
-      where += " if " + one["condition"].get<std::string>();
+    if (Json condition = one.value("condition", Json());
+        condition.is_string() && !condition.get<std::string>().empty())
+      where += " if " + condition.get<std::string>();
     try {
       const Debugger::Breakpoint &made = *debugger->addBreakpoint(where);
       breakpoints[file].push_back(made.number);

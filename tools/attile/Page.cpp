@@ -58,8 +58,8 @@ static std::string hexOf(Picture::Colour colour) {
 }
 
 static std::string key(std::string_view colour, std::string_view meaning) {
-  return fmt::format(" <span><i style=\"background:#{}\"></i> {}</span>", colour,
-                     meaning);
+  return fmt::format(" <span><i style=\"background:#{}\"></i> {}</span>",
+                     colour, meaning);
 }
 
 static std::string figure(std::int64_t columns, std::int64_t down,
@@ -76,6 +76,7 @@ static std::string figure(std::int64_t columns, std::int64_t down,
 static std::string heatMap(const Picture &whole, std::string_view title) {
   Picture picture = whole.shrunk(165, 165);
   std::vector<std::string> cells;
+  cells.reserve(picture.cells.size());
   for (float value : picture.cells)
     cells.push_back(
         fmt::format("{}{:.4g}", hexOf(picture.colourOf(value)), value));
@@ -101,9 +102,9 @@ static std::string errorMap(const Difference::Pair &pair) {
                            [&](int axis) { return -actual.shape[axis]; });
   axes.resize(std::min(actual.rank, 2));
   std::ranges::sort(axes);
-  std::vector<std::int64_t> shape;
-  for (int axis : axes)
-    shape.push_back(actual.shape[axis]);
+  std::vector<std::int64_t> shape(axes.size());
+  std::ranges::transform(axes, shape.begin(),
+                         [&](int axis) { return actual.shape[axis]; });
   Tensor errors = Tensor::empty(DType::F32, shape);
   auto *cells = static_cast<float *>(errors.data);
   std::fill_n(cells, errors.elements(), 0);
@@ -154,9 +155,8 @@ static std::string tileMap(const TileMap &map) {
       fmt::format("{} down, {} across:", map.rows.name, map.columns.name));
   for (int state = 3; state >= 0; --state)
     if (counts[state] > 0)
-      caption +=
-          key(States[state].first,
-              fmt::format("{} {}", counts[state], States[state].second));
+      caption += key(States[state].first,
+                     fmt::format("{} {}", counts[state], States[state].second));
   return figure(columns, down, across, cells, caption);
 }
 

@@ -99,9 +99,8 @@ int debug(const Options &options) {
     // The program that stopped here goes on when its call is over.
     if (options.attached && !debugger.place())
       return 0;
-    std::optional<std::string> line = "";
-    if (isTerminal ? !(line = readLine(history))
-                   : !std::getline(std::cin, *line))
+    std::optional<std::string> line = isTerminal ? readLine(history) : "";
+    if (!line || (!isTerminal && !std::getline(std::cin, *line)))
       break;
     debugger.setInterrupted(false);
     attempt([&] {
