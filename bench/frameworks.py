@@ -1,6 +1,7 @@
 """On a GPU: what each framework adds to a large call, a training step beside SDPA's, and the steps of a ring."""
 
 import argparse
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +18,7 @@ def random(*shape: int) -> torch.Tensor:
 
 
 def routes() -> None:
-    """Causal, 2 x 8192 x 16 x 128. JAX has a stream of its own, so every contestant waits after ten calls."""
+    """Causal, 2 x 8192 x 16 x 128. What ten more calls add to a burst of two, which is timed to its end."""
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     import jax
 
@@ -40,18 +41,20 @@ def routes() -> None:
         "jax.jit": lambda: jitted(*arrays),
     }
 
-    def ten(call: Callable[[], Any]) -> Any:
-        for _ in range(10):
+    def burst(call: Callable[[], Any], count: int) -> Any:
+        """JAX has a stream of its own, so PyTorch's events see its work only if the host waits for that."""
+        for _ in range(count):
             out = call()
         jax.block_until_ready(out)
         torch.cuda.synchronize()
         return out
 
     for name, call in calls.items():
-        assert torch.equal(torch.from_dlpack(ten(call)), ten(calls["the kernel"])), name
-    times = race({name: lambda call=call: ten(call) for name, call in calls.items()})
-    for name, seconds in times.items():
-        print(f"{name:24}{1e5 * seconds:8.1f} µs{seconds / times['the kernel']:8.3f}")
+        assert torch.equal(torch.from_dlpack(burst(call, 1)), calls["the kernel"]()), name
+    times = race({f"{name} {n}": functools.partial(burst, calls[name], n) for name in calls for n in (2, 12)})
+    each = {name: (times[f"{name} 12"] - times[f"{name} 2"]) / 10 for name in calls}
+    for name, seconds in each.items():
+        print(f"{name:24}{1e6 * seconds:8.1f} µs{seconds / each['the kernel']:8.3f}")
 
 
 def training() -> None:

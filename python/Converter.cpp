@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 namespace attile::python {
 namespace {
@@ -123,6 +124,7 @@ struct Torch : Library {
       nb::getattr(compiler, "_empty_strided_cpu", nb::none());
   nb::object emptyOnGpu =
       nb::getattr(compiler, "_empty_strided_cuda", nb::none());
+  nb::object isGradEnabled = module.attr("is_grad_enabled");
   const DLPackExchange *exchange = nullptr;
   std::vector<nb::object> modes;
   nb::object forwardMode = module.attr("autograd").attr("forward_ad");
@@ -391,31 +393,46 @@ void *Converter::stream() const {
   return PyLong_AsVoidPtr(library<Torch>().currentStream(device.gpu).ptr());
 }
 
-static bool isPlain(nb::handle object, bool &sawTorch) {
+/// Adds the PyTorch tensors in `object` to `tensors`.
+static bool isPlain(nb::handle object, std::vector<nb::handle> &tensors) {
   PyObject *raw = object.ptr();
   if (PyTuple_CheckExact(raw))
-    return std::all_of(object.begin(), object.end(), [&](nb::handle item) {
-      return isPlain(item, sawTorch);
-    });
+    return std::ranges::all_of(
+        std::views::iota(Py_ssize_t{0}, PyTuple_Size(raw)), [&](Py_ssize_t i) {
+          return isPlain(PyTuple_GetItem(raw, i), tensors);
+        });
   if (object.is_none() || PyLong_Check(raw) || PyFloat_Check(raw) ||
       PyUnicode_Check(raw))
     return true;
   if (!isTensorOf<Torch>(object))
     return isTensorOf<NumPy>(object);
-  sawTorch = true;
-  return library<Torch>().isOrdinary(object) &&
-         nb::getattr(object, library<Torch>().requiresGrad).is(Py_False);
+  tensors.push_back(object);
+  return library<Torch>().isOrdinary(object);
 }
 
-bool isPlainCall(const nb::tuple &positional, const nb::dict &named) {
-  bool sawTorch = false;
-  for (nb::handle object : positional)
-    if (!isPlain(object, sawTorch))
-      return false;
+CallKind kindOf(const nb::tuple &positional, const nb::dict &named,
+                bool differentiable) {
+  std::vector<nb::handle> first, others;
+  first.reserve(positional.size());
+  if (!isPlain(positional, first))
+    return CallKind::Other;
   for (auto [name, object] : named)
-    if (!isPlain(object, sawTorch))
-      return false;
-  return !sawTorch || !library<Torch>().hasMode();
+    if (!isPlain(object, others))
+      return CallKind::Other;
+  if (first.empty() && others.empty())
+    return CallKind::Plain;
+
+  Torch &torch = library<Torch>();
+  auto requiresGrad = [&](nb::handle tensor) {
+    return nb::getattr(tensor, torch.requiresGrad).is(Py_True);
+  };
+  if (torch.hasMode())
+    return CallKind::Other;
+  if (!differentiable || torch.isGradEnabled().is(Py_False))
+    return CallKind::Plain;
+  return std::ranges::any_of(others, requiresGrad)  ? CallKind::Other
+         : std::ranges::any_of(first, requiresGrad) ? CallKind::Recorded
+                                                    : CallKind::Plain;
 }
 
 static void addTensors(Value &value, std::vector<Tensor *> &tensors) {

@@ -40,9 +40,17 @@ private:
   std::vector<nb::object> alive;
 };
 
-/// Whether the arguments are only literals, and tensors that need no gradient,
-/// while none of PyTorch's modes is on. Such a call needs nothing of Python.
-bool isPlainCall(const nb::tuple &positional, const nb::dict &named);
+/// What a call needs of Python.
+enum class CallKind : std::uint8_t {
+  /// Nothing: it has only literals and ordinary tensors, and none of PyTorch's
+  /// modes is on.
+  Plain,
+  /// The same, but autograd wants gradients for positional tensors.
+  Recorded,
+  Other,
+};
+CallKind kindOf(const nb::tuple &positional, const nb::dict &named,
+                bool differentiable);
 
 /// The tensors among the named arguments, in order and depth first.
 std::vector<Tensor *> tensorsOf(Arguments &arguments);

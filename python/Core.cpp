@@ -46,21 +46,29 @@ static Results run(Converter &converter, const Kernel &kernel,
              std::move(options));
 }
 
-/// Makes a plain call, or else returns NotImplemented. With `watched`, it also
-/// leaves to Python a call whose last positional tensor starts the one before.
+/// Makes a call that needs little of Python, or else returns NotImplemented.
+///
+/// `record` is None or the library's hook for autograd, which gets the
+/// arguments and the result. A call that has one is also left to Python if its
+/// last positional tensor is the start of the one before.
 static nb::object callPlainly(const Kernel &kernel, const nb::tuple &positional,
-                              const nb::dict &named, bool watched) {
-  if (!isPlainCall(positional, named))
+                              const nb::dict &named, nb::handle record) {
+  CallKind kind = kindOf(positional, named, !record.is_none());
+  if (kind == CallKind::Other)
     return nb::not_implemented();
   Converter converter;
   Arguments arguments = converter.toArguments(kernel, positional, named);
-  if (std::span values = arguments.positional; watched && values.size() > 1) {
+  if (std::span values = arguments.positional;
+      !record.is_none() && values.size() > 1) {
     const auto *part = std::get_if<Tensor>(&values.back());
     const auto *whole = std::get_if<Tensor>(&values[values.size() - 2]);
     if (part && whole && isPrefix(*part, *whole))
       return nb::not_implemented();
   }
-  return Converter::toObject(run(converter, kernel, arguments, {}).value);
+  nb::object result =
+      Converter::toObject(run(converter, kernel, arguments, {}).value);
+  return kind == CallKind::Recorded ? record(positional, named, result)
+                                    : result;
 }
 
 /// A file's name, or a line of it, need not be UTF-8.
@@ -250,7 +258,8 @@ static void bindKernel(nb::module_ &module) {
              return Converter::toObject(
                  run(converter, self, positional, named).value);
            })
-      .def("call_plainly", &callPlainly)
+      .def("call_plainly", &callPlainly, "args"_a, "kwargs"_a,
+           "record"_a.none())
       .def("call_with_names",
            [](const Kernel &self, Named named, Positional memory) {
              Converter converter;

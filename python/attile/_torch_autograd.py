@@ -8,8 +8,15 @@ import torch
 from attile._frameworks import Named, leaves, map_leaves
 from attile._tracing import Returned
 from attile.autograd import Operation
+from attile.kernels import kernel_named
+from attile.operations import FORWARD_ONLY
 
 _SAVED = object()
+
+
+def _in_rows(gradient: torch.Tensor) -> torch.Tensor:
+    """The gradient of `result.sum()` has no rows to copy, so a GPU would take its slower route."""
+    return gradient if gradient.stride()[-1:] == (1,) else gradient.contiguous()
 
 
 def remember(ctx: Any, operation: Operation, arguments: Named, names: Sequence[str], made: Sequence[Any]) -> None:
@@ -46,8 +53,7 @@ def pull_back(ctx: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | Non
             # A compiled graph is given zeros for each of its results that nothing differentiates.
             torch._assert_async((gradient == 0).all(), operation.refusal(name))
         else:
-            # The gradient of `result.sum()` has no rows to copy, so a GPU would take its slower route.
-            upstream[name] = gradient if gradient.stride()[-1:] == (1,) else gradient.contiguous()
+            upstream[name] = _in_rows(gradient)
     kept = map_leaves(lambda leaf: next(saved) if leaf is _SAVED else leaf, ctx.kept)
     gradients = operation.gradients(kept, upstream, ctx.needs)
     return tuple([gradient for gradient, wanted in zip(gradients, ctx.is_tensor, strict=True) if wanted])
@@ -71,3 +77,37 @@ def record(operation: Operation, arguments: Named) -> Any:
     tensors = [leaf for leaf in leaves(arguments) if isinstance(leaf, torch.Tensor)]
     returned = Returned(*operation.forward(dict(arguments)), tensors)
     return returned.assemble(tensors, Attile.apply((operation, arguments, returned), *tensors))
+
+
+class AttileAttention(torch.autograd.Function):
+    """Records a call of attention, just made, in which only q, k and v need gradients.
+
+    That is nearly every call of a training step, and `record` would take the host longer than a small one takes a GPU.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Named, Any], q: Any, k: Any, v: Any) -> Any:
+        options, results = call
+        tensors: Named = {}
+        ctx.options = {}
+        for name, value in options.items():
+            if name not in FORWARD_ONLY:
+                (tensors if isinstance(value, torch.Tensor) else ctx.options)[name] = value
+        ctx.names = tuple(tensors)
+        ctx.save_for_backward(q, k, v, *results, *tensors.values())
+        ctx.set_materialize_grads(False)
+        return results[:2]
+
+    @staticmethod
+    def backward(ctx: Any, dout: Any, dlse: Any) -> Any:
+        return (_pull_back_once if torch.is_grad_enabled() else _pull_back_attention)(ctx, dout, dlse)
+
+
+def _pull_back_attention(ctx: Any, dout: Any, dlse: Any) -> Any:
+    saved = ctx.saved_tensors
+    dout = torch.zeros_like(saved[3]) if dout is None else _in_rows(dout)
+    options = ctx.options | dict(zip(ctx.names, saved[6:], strict=True)) if ctx.names else ctx.options
+    return None, *kernel_named("attention.backward")(*saved[:6], dout, dlse, **options)[:3]
+
+
+_pull_back_once = torch.autograd.function.once_differentiable(_pull_back_attention)

@@ -89,7 +89,7 @@ class Kernel(Function):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs where the tensors are: in the interpreter, or on the framework's current stream."""
         if not is_compiling() and self._fixed and not self._fixed.mutated:
-            result = self._fixed.native.call_plainly(args, kwargs, False)
+            result = self._fixed.native.call_plainly(args, kwargs, None)
             if result is not NotImplemented:
                 return result
         name, captured = identify(self)

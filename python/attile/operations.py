@@ -1,5 +1,6 @@
 """The library's kernels as Python functions. Every check and every choice is in the kernels' own host parts."""
 
+import functools
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -14,6 +15,9 @@ from attile.kernels import library
 
 # An array of NumPy, PyTorch or JAX.
 Tensor = Any
+
+
+FORWARD_ONLY = "splits", "out_dtype"
 
 
 class AttentionOptions(TypedDict, total=False):
@@ -78,7 +82,7 @@ class _Attention(Operation, kind="attention"):
         return super().forward(arguments, memory)
 
     def keep(self, known: Named) -> Named:
-        return {"lse_rest": None} | {name: x for name, x in known.items() if name not in ("splits", "out_dtype")}
+        return {"lse_rest": None} | {name: x for name, x in known.items() if name not in FORWARD_ONLY}
 
     def backward(self, kept: Named, upstream: Named, needs: Named) -> Named:
         gradients = library("attention").backward(
@@ -90,6 +94,17 @@ class _Attention(Operation, kind="attention"):
             score_grads=needs.get("score_args", ()),
         )
         return dict(zip(self.wrt, gradients, strict=True))
+
+
+@functools.cache
+def _recorder() -> Any:
+    from attile._torch_autograd import AttileAttention
+
+    return AttileAttention.apply
+
+
+def _record(tensors: tuple[Tensor, ...], options: Named, results: Any) -> Any:
+    return _recorder()((options, results), *tensors)
 
 
 def attention(
@@ -105,8 +120,11 @@ def attention(
     Every option combines with every other; docs/attention.md describes them. With `return_lse` the result is
     `(out, lse)`. Both have gradients, by q, k, v, `bias`, `sinks` and the tensors that `score` reads.
     """
-    if not (is_compiling() or options.get("dropout")):
-        results = operation_of(("attention",)).version.native.call_plainly((q, k, v), options, True)  # type: ignore[arg-type]
+    if options.get("dropout") and options.get("seed") is None:
+        options["seed"] = draw_seed(q)
+    if not is_compiling():
+        native = operation_of(("attention",)).version.native
+        results = native.call_plainly((q, k, v), options, _record)  # type: ignore[arg-type]
         if results is not NotImplemented:
             return results[:2] if return_lse else results[0]
     arguments: Named = {"q": q, "k": k, "v": v, **options}
@@ -115,8 +133,6 @@ def attention(
             function, captured = identify(arguments[name])
             arguments[name] = Reference(function)
             arguments[f"{name}_args"] = (*arguments.get(f"{name}_args", ()), *captured.values())
-    if options.get("dropout") and options.get("seed") is None:
-        arguments["seed"] = draw_seed(q)
     autocast(arguments, ("q", "k", "v"))
     results = apply(("attention",), arguments)
     return results[:2] if return_lse else results[0]

@@ -227,7 +227,8 @@ def test_autocast(device, trace):
 
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing_repeats_the_dropout(device, reentrant):
-    layer, results = functools.partial(attile.attention, dropout=0.5), []
+    torch.use_deterministic_algorithms(False)
+    layer, results = functools.partial(attile.attention, dropout=0.5, deterministic=True), []
     for function in layer, functools.partial(checkpoint, layer, use_reentrant=reentrant):
         torch.manual_seed(1)
         inputs = tensors(device)
@@ -245,6 +246,15 @@ def test_a_checkpointing_policy_can_save_attention(saved):
         actual = both_passes(layer, *inputs)
     assert [called for called, _ in calls.seen].count(operator) == 2 - saved
     close(actual, both_passes(attile.attention, *inputs))
+
+
+@pytest.mark.parametrize("deterministic", [False, True], ids=["plain", "under a mode"])
+def test_a_second_derivative_is_refused(deterministic):
+    torch.use_deterministic_algorithms(deterministic)
+    q, k, v = tensors("cpu")
+    (dq,) = torch.autograd.grad(attile.attention(q, k, v).square().sum(), q, create_graph=True)
+    with pytest.raises(RuntimeError, match="differentiate twice"):
+        dq.sum().backward()
 
 
 def test_a_tangent_is_refused_and_not_dropped():
