@@ -7,7 +7,6 @@
 using namespace mlir;
 using namespace attile;
 using namespace attile::lowering;
-using tile::shapeOf;
 
 /// Makes a range of `access` stop no later than `size` positions from its
 /// start.

@@ -11,7 +11,7 @@ using namespace attile;
 using namespace attile::lowering;
 
 std::optional<Target> lowering::findTarget(StringRef arch) {
-  static const std::array<Target, 6> Targets{{
+  static const std::array<Target, 6> targets{{
       {"sm_80", 163 << 10, 24 << 20},
       {"sm_86", 99 << 10, 4 << 20},
       {"sm_89", 99 << 10, 32 << 20},
@@ -19,8 +19,8 @@ std::optional<Target> lowering::findTarget(StringRef arch) {
       {"sm_100", 227 << 10, 64 << 20},
       {"sm_120", 99 << 10, 32 << 20},
   }};
-  const auto *found = std::ranges::find(Targets, arch, &Target::arch);
-  return found == Targets.end() ? std::nullopt : std::optional(*found);
+  const auto *found = std::ranges::find(targets, arch, &Target::arch);
+  return found == targets.end() ? std::nullopt : std::optional(*found);
 }
 
 static void addCleanup(OpPassManager &passes) {

@@ -67,14 +67,17 @@ static Register exponential(Thread &t, Register x, double factor = 1) {
   return t.exp2(t.CreateFMul(x, t.f32(factor * std::numbers::log2e)));
 }
 
-/// Where it may be fused, `exp(x * scale - shift)` is one multiply-add and an `ex2`.
+/// Where it may be fused, `exp(x * scale - shift)` is one multiply-add and an
+/// `ex2`.
 static Register naturalExponential(const Element &e) {
   using namespace PatternMatch;
   Thread &t = e.t;
   Register x = nullptr, scale = nullptr, shift = nullptr;
-  if (!match(e.a, m_FSub(m_FMul(m_Value(x), m_Value(scale)), m_Value(shift))) || !cast<Instruction>(e.a)->hasAllowContract())
+  if (!match(e.a, m_FSub(m_FMul(m_Value(x), m_Value(scale)), m_Value(shift))) ||
+      !cast<Instruction>(e.a)->hasAllowContract())
     return exponential(t, e.a);
-  return t.exp2(t.fma(x, t.CreateFMul(scale, t.f32(std::numbers::log2e)), t.CreateFMul(shift, t.f32(-std::numbers::log2e))));
+  return t.exp2(t.fma(x, t.CreateFMul(scale, t.f32(std::numbers::log2e)),
+                      t.CreateFMul(shift, t.f32(-std::numbers::log2e))));
 }
 
 static Register reciprocal(Thread &t, Register x) {
@@ -147,7 +150,9 @@ static Register quotient(const Element &e) {
           divisor.getDefiningOp()))
     return Element{e.t, e.op, e.a, e.t.CreateFDiv(e.t.f32(1), e.b), nullptr}
         .fusable(Instruction::FMul);
-  return e.allows(arith::FastMathFlags::contract) ? e.t.compute("div.full.f32", {e.a, e.b}) : e.t.CreateFDiv(e.a, e.b);
+  return e.allows(arith::FastMathFlags::contract)
+             ? e.t.compute("div.full.f32", {e.a, e.b})
+             : e.t.CreateFDiv(e.a, e.b);
 }
 
 static Register flooredQuotient(const Element &e) {
@@ -178,7 +183,7 @@ static CmpInst::Predicate predicateOf(mlir::Operation *op) {
 static const StringMap<Emit> &table() {
   // clang-format off
 #define ROW(name, value) {name, [](const Element &e) -> Register { return value; }}
-  static const StringMap<Emit> Table{
+  static const StringMap<Emit> rows{
     ROW("arith.addi", e.wrapping(Instruction::Add)),
     ROW("arith.subi", e.wrapping(Instruction::Sub)),
     ROW("arith.muli", e.wrapping(Instruction::Mul)),
@@ -232,7 +237,7 @@ static const StringMap<Emit> &table() {
   };
 #undef ROW
   // clang-format on
-  return Table;
+  return rows;
 }
 
 std::optional<Registers> nvptx::emitElementwise(Thread &thread,

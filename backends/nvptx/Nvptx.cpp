@@ -26,8 +26,8 @@ extern "C" void LLVMInitializeNVPTXAsmPrinter();
 
 static std::unique_ptr<TargetMachine> createMachine(StringRef arch,
                                                     int capability) {
-  static const Triple Nvptx("nvptx64-nvidia-cuda");
-  static const Target *const Registered = [] {
+  static const Triple triple("nvptx64-nvidia-cuda");
+  static const Target *const registered = [] {
     LLVMInitializeNVPTXTargetInfo();
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
@@ -37,12 +37,12 @@ static std::unique_ptr<TargetMachine> createMachine(StringRef arch,
     cl::getRegisteredOptions()["disable-machine-licm"]->addOccurrence(0, "",
                                                                       "true");
     std::string unused;
-    return TargetRegistry::lookupTarget(Nvptx, unused);
+    return TargetRegistry::lookupTarget(triple, unused);
   }();
   // PTX 8.3, of CUDA 12.3, has every instruction that the back end emits, but
   // does not know of Blackwell.
-  return std::unique_ptr<TargetMachine>(Registered->createTargetMachine(
-      Nvptx, arch, capability < 100 ? "+ptx83" : "+ptx87", TargetOptions(),
+  return std::unique_ptr<TargetMachine>(registered->createTargetMachine(
+      triple, arch, capability < 100 ? "+ptx83" : "+ptx87", TargetOptions(),
       std::nullopt, std::nullopt, CodeGenOptLevel::Less));
 }
 

@@ -310,3 +310,9 @@ def test_long_queries_on_few_key_heads(backend, dtype):
             assert torch.equal(
                 attile.attention(q, *narrow), attile.attention(q, *(x.to(bf16) for x in narrow), tile=(128, 128))
             )
+
+
+def test_a_bias_that_a_rows_keys_share_has_no_gradient(backend):
+    q, k, v = inputs(backend, bf16, 150, 100, 64)
+    dbias = check(backend, q, k, v * 8, bias=backend.random(150, 1))[-1]
+    assert dbias.abs().max() < 1e-2

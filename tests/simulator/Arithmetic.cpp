@@ -11,12 +11,12 @@ using Text = std::string_view;
 using Wide = __int128;
 
 std::optional<Type> Type::named(Text name) {
-  static const std::map<Text, Type> Floats{
+  static const std::map<Text, Type> floats{
       {"f64", {'f', 64, 11}}, {"f32", {'f', 32, 8}}, {"f16", {'f', 16, 5}},
       {"bf16", {'f', 16, 8}}, {"e4m3", {'f', 8, 4}}, {"e5m2", {'f', 8, 5}}};
   int count = name.ends_with("x2") ? 2 : 1;
-  if (auto found = Floats.find(name.substr(0, name.size() - 2 * (count - 1)));
-      found != Floats.end())
+  if (auto found = floats.find(name.substr(0, name.size() - 2 * (count - 1)));
+      found != floats.end())
     return Type{'f', found->second.bits, found->second.exponentBits, count};
   if (name == "pred")
     return Type{'b', 1};
@@ -136,11 +136,11 @@ static Action conversion(const Instruction &op) {
 
 static Action comparison(const Instruction &op) {
   // The outcomes that make it true: less, equal, greater and unordered.
-  static const std::map<Text, int> Outcomes{{"lt", 1}, {"eq", 2}, {"le", 3},
-                                            {"gt", 4}, {"ne", 5}, {"ge", 6},
-                                            {"nu", 7}, {"na", 8}};
+  static const std::map<Text, int> byName{{"lt", 1}, {"eq", 2}, {"le", 3},
+                                          {"gt", 4}, {"ne", 5}, {"ge", 6},
+                                          {"nu", 7}, {"na", 8}};
   Text name = op.parts[1];
-  int outcomes = Outcomes.at(name.substr(0, 2)) | (name.ends_with('u') ? 8 : 0);
+  int outcomes = byName.at(name.substr(0, 2)) | (name.ends_with('u') ? 8 : 0);
   return laneWise(op, [outcomes, type = op.types[0]](auto x) {
     std::partial_ordering order =
         type.kind == 'f'   ? type.decode(x[0]) <=> type.decode(x[1])
@@ -162,7 +162,7 @@ static double coarse(double x) {
 static Action floatArithmetic(const Instruction &op) {
   // clang-format off
 #define ROW(name, value) {name, [](double a, double b, double c) -> double { return value; }}
-  static const std::map<Text, double (*)(double, double, double)> Table{
+  static const std::map<Text, double (*)(double, double, double)> rows{
     ROW("add", a + b), ROW("sub", a - b), ROW("mul", a * b), ROW("div", a / b), ROW("fma", std::fma(a, b, c)),
     ROW("neg", -a), ROW("abs", std::abs(a)), ROW("copysign", std::copysign(b, a)),
     ROW("min", std::fmin(a, b)), ROW("max", std::fmax(a, b)),
@@ -172,9 +172,9 @@ static Action floatArithmetic(const Instruction &op) {
   };
 #undef ROW
   // clang-format on
-  if (!Table.contains(op.name()))
+  if (!rows.contains(op.name()))
     return {};
-  return laneWise(op, [compute = Table.at(op.name()), type = op.types[0],
+  return laneWise(op, [compute = rows.at(op.name()), type = op.types[0],
                        flushes = op.has("ftz"),
                        keepsNan = op.has("NaN")](auto x) {
     Word packed = 0;
@@ -203,7 +203,7 @@ static Wide permuteBytes(Wide bytes, Wide selectors) {
 static Action integerArithmetic(const Instruction &op) {
   // clang-format off
 #define ROW(name, value) {name, [](Wide a, Wide b, Wide c) -> Wide { return value; }}
-  static const std::map<Text, Wide (*)(Wide, Wide, Wide)> Table{
+  static const std::map<Text, Wide (*)(Wide, Wide, Wide)> rows{
     ROW("add", a + b), ROW("sub", a - b), ROW("mul", a * b), ROW("mad", a * b), ROW("neg", -a), ROW("abs", a < 0 ? -a : a),
     ROW("div", b ? a / b : -1), ROW("rem", b ? a % b : -1), ROW("min", std::min(a, b)), ROW("max", std::max(a, b)),
     ROW("and", a & b), ROW("or", a | b), ROW("xor", a ^ b), ROW("not", ~a), ROW("cvta", a),
@@ -223,10 +223,10 @@ static Action integerArithmetic(const Instruction &op) {
       return type.truncate((x[1] << 32 | type.truncate(x[0])) >>
                            (left ? 32 - x[2] % 32 : x[2] % 32));
     });
-  if (!Table.contains(op.name()))
+  if (!rows.contains(op.name()))
     return {};
   Type result{'b', type.bits << op.has("wide")};
-  return laneWise(op, [=, compute = Table.at(op.name()),
+  return laneWise(op, [=, compute = rows.at(op.name()),
                        dropped = op.has("hi") ? type.bits : 0,
                        adds = op.name() == "mad",
                        rectifies = op.has("relu")](auto x) {

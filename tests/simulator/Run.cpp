@@ -105,7 +105,7 @@ static Word initialValue(std::string_view name, const Program &program,
   if (name.starts_with("0f") || name.starts_with("0d"))
     return std::strtoull(&name[2], nullptr, 16);
   if (std::isdigit(name[0]) || name[0] == '-')
-    return std::strtoull(name.data(), nullptr, 0);
+    return std::stoull(std::string(name), nullptr, 0);
   if (auto found = std::ranges::find(program.parameters, name);
       found != program.parameters.end())
     return reinterpret_cast<Word>(
