@@ -1,7 +1,6 @@
 """Times attile on a GPU beside the fastest that PyTorch offers, and checks that their results agree."""
 
 import argparse
-import json
 import re
 import statistics
 from collections.abc import Callable, Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gpu_workloads
+import matplotlib.pyplot as plt
 import torch
 from gpu_workloads import Contest, Forward
 from racing import race
@@ -65,6 +65,19 @@ def describe(title: str, row: dict[str, Any]) -> str:
     return f"{title:42}{row['ratio']:6.2f}   {row['unit']}: {speeds}"
 
 
+def plot(ratios: dict[str, float], path: Path) -> None:
+    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "attile", "font.size": 8}
+    figure, axes = plt.subplots(figsize=(8, 0.8 + 0.2 * len(ratios)), layout="constrained")
+    colours = ["#1f5fbf" if ratio >= 1 else "#e8833a" for ratio in ratios.values()]
+    bars = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=colours)
+    axes.bar_label(bars, [f"{ratio:.2f}" for ratio in ratios.values()], padding=2)
+    axes.set(xscale="log", xlabel="attile's speed over its peer's", ylim=(len(ratios) - 0.5, -0.5))
+    axes.set_xticks([0.5, 1, 2, 4, 8], ["0.5", "1", "2", "4", "8"], minor=False)
+    axes.minorticks_off()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, metadata={"Date": None})
+
+
 def workloads(random_shapes: int, seed: int) -> Iterator[tuple[str, Callable[[], Contest], bool]]:
     shapes = dict(gpu_workloads.random_shapes(random_shapes, seed))
     for side, table in ("forward", gpu_workloads.FORWARD), ("backward", gpu_workloads.BACKWARD):
@@ -85,7 +98,7 @@ def main() -> None:
     parser.add_argument("pattern", nargs="?", default="", help="times only the rows that match")
     parser.add_argument("--random", type=int, default=0, metavar="N", help="times N random shapes instead")
     parser.add_argument("--seed", type=int, default=0, help="of the random shapes")
-    parser.add_argument("--json", type=Path, help="also writes the figures there")
+    parser.add_argument("--plot", type=Path, help="also draws the ratios, in this SVG file")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("this needs a GPU")
@@ -99,8 +112,8 @@ def main() -> None:
     if not rows:
         parser.error(f"no row matches '{options.pattern}'")
     print(f"{'geometric mean':42}{statistics.geometric_mean(row['ratio'] for row in rows.values()):6.2f}")
-    if options.json:
-        options.json.write_text(json.dumps(rows, indent=1))
+    if options.plot:
+        plot({f"{title}, against {row['peer']}": row["ratio"] for title, row in rows.items()}, options.plot)
 
 
 if __name__ == "__main__":
