@@ -117,7 +117,11 @@ TEST_F(GpuTest, MapsComeFirst) {
 }
 
 TEST_F(GpuTest, AWindowStartsInTheTensorAndReachesAnyOffset) {
-  image.maps = {{0, {{1, Extent::Tensor, 0, 64}, {0, Extent::Window, 128, 128}, {0, Extent::Offset, 4, 1}, {0, Extent::Offset, 34, 1}}}};
+  image.maps = {{0,
+                 {{1, Extent::Tensor, 0, 64},
+                  {0, Extent::Window, 128, 128},
+                  {0, Extent::Offset, 4, 1},
+                  {0, Extent::Offset, 34, 1}}}};
   launch({viewOf(Base, {300, 64}, {64, 1})}, 16);
   EXPECT_EQ(map().address, Base);
   EXPECT_THAT(map().extents, ElementsAre(64, 128, 1 << 30, 1 << 30, 0));
