@@ -7,8 +7,10 @@
 
 using namespace mlir;
 using namespace attile::sched;
+// NOLINTBEGIN(misc-unused-using-decls): the generated code uses them.
 using attile::tile::parseBox;
 using attile::tile::printBox;
+// NOLINTEND(misc-unused-using-decls)
 
 static ParseResult parseShape(AsmParser &parser, SmallVector<int64_t> &shape,
                               Type &element) {

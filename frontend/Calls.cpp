@@ -54,7 +54,7 @@ static std::vector<Object> match(Emitter &e, StringRef function,
     if (!value && !formal.fallback)
       e.fail(Error::Kind::Type, "{}() needs the argument '{}'", function,
              formal.name);
-    bound.push_back(value ? std::move(*value) : *formal.fallback);
+    bound.push_back(value ? *value : *formal.fallback);
   }
   return bound;
 }

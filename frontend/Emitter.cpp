@@ -33,7 +33,8 @@ Type Emitter::type(Element element, ArrayRef<int64_t> shape) const {
     if (size < 1)
       fail(Error::Kind::Value, "a tile of shape {} has no elements",
            describe(shape));
-    if (size > MaxTileElements || (elements *= size) > MaxTileElements)
+    elements *= std::min<int64_t>(size, MaxTileElements + 1);
+    if (elements > MaxTileElements)
       fail(Error::Kind::Value,
            "a tile of shape {} is too large; the limit is {} elements",
            describe(shape), MaxTileElements);

@@ -244,7 +244,7 @@ void Lexer::field(std::string &value) {
       fail(position, "format specifications are not supported");
     if (outermost && peek() == '=' && peek(1) != '=') {
       advance(rest.find_first_not_of(' ', 1));
-      tokens[label].text.append(first, rest.data());
+      tokens[label].text.append(first, rest.begin());
     } else if (!outermost || !(skip("!r") || skip("!s"))) {
       token();
     }

@@ -18,7 +18,8 @@ Finding Barrier::arrive(Agent &agent, const Instruction &instruction, int count,
           name, agent.name, interpreter::describe(earlier));
   arrivals.push_back({&agent, agent.now, &instruction});
   join(gathered, agent.publish());
-  if ((arrived += count) < expected)
+  arrived += count;
+  if (arrived < expected)
     return std::nullopt;
 
   for (const Moment &wait : waits)

@@ -17,11 +17,11 @@ static std::string replaced(const std::string &text, const std::string &pattern,
   return std::regex_replace(text, std::regex(pattern), with);
 }
 
-static const std::vector<Argument> LinearArguments = {
+static const std::vector<Argument> linearArguments = {
     tensor({100, 64}), tensor({30, 64}), tensor({30})};
 
 static std::vector<std::string> launchesOf(const std::string &linear) {
-  Result<Traced> traced = trace(linear, LinearArguments);
+  Result<Traced> traced = trace(linear, linearArguments);
   EXPECT_TRUE(traced) << traced.error().message;
   return traced ? traced->launches : std::vector<std::string>();
 }

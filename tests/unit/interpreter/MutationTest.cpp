@@ -58,9 +58,11 @@ runChanged(tile::LaunchOp launch, std::span<const Operand> operands,
   OwningOpRef<tile::LaunchOp> mutant = launch.clone();
   change(synchronisingOps(*mutant));
   Expected<> outcome;
-  for (int seed = 0; seed < Seeds; ++seed)
-    if ((outcome = runOnOneBlock(*mutant, operands, seed)))
+  for (int seed = 0; seed < Seeds; ++seed) {
+    outcome = runOnOneBlock(*mutant, operands, seed);
+    if (outcome)
       return std::nullopt;
+  }
   return outcome.error().kind;
 }
 
@@ -90,7 +92,7 @@ size_t expectDeletionsToFail(tile::LaunchOp launch,
       ADD_FAILURE() << launch.getName().str() << " does not miss "
                     << debugString(*originals[i]);
   }
-  auto eraseAll = [](std::vector<Operation *> ops) {
+  auto eraseAll = [](const std::vector<Operation *> &ops) {
     for (Operation *op : ops)
       if (isWaitForFreeSlot(op))
         op->erase();
