@@ -14,6 +14,7 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
+#include <thread>
 
 namespace attile::interpreter {
 namespace {
@@ -40,8 +41,19 @@ public:
   Expected<> run() {
     if (int threads = static_cast<int>(shares.size()); threads > 0) {
 #pragma omp parallel num_threads(threads) if (threads > 1)
-      work(omp_get_thread_num());
+      try {
+        work(omp_get_thread_num());
+        ++finished;
+        if (omp_get_thread_num() == 0)
+          checkUntilFinished(omp_get_num_threads());
+      } catch (...) {
+        // No exception may leave one of OpenMP's threads.
+        if (!stopped.exchange(true))
+          thrown = std::current_exception();
+      }
     }
+    if (thrown)
+      std::rethrow_exception(thrown);
     return outcome;
   }
 
@@ -53,15 +65,31 @@ private:
 
   void work(size_t thread) {
     Machine machine = parent.fork();
+    machine.stopOn(stopped);
     PackedOperands::ofThisThread().restart();
     int64_t last = parent.scalar(grid.extents.back());
     for (size_t i = 0; i < shares.size(); ++i) {
       Share &share = shares[(thread + i) % shares.size()];
-      for (int64_t at; (at = share.next++) < share.stop;) {
+      for (int64_t at; !stopped && (at = share.next++) < share.stop;) {
         int64_t point = backward ? at + last - 1 - 2 * (at % last) : at;
         if (point < firstFailed)
           runPoint(machine, point);
       }
+    }
+  }
+
+  /// Only the caller's thread has a Check, and another may have the point that
+  /// never ends. It sleeps only once that adds little to the wait.
+  void checkUntilFinished(int threads) {
+    using Clock = std::chrono::steady_clock;
+    for (Clock::time_point start = Clock::now();
+         finished < threads && !stopped && checkIfDue();) {
+      if (auto waited = Clock::now() - start;
+          waited < std::chrono::milliseconds(4))
+        std::this_thread::yield();
+      else
+        std::this_thread::sleep_for(std::min<Clock::duration>(
+            waited / 128, std::chrono::milliseconds(50)));
     }
   }
 
@@ -93,11 +121,18 @@ private:
   std::atomic<int64_t> firstFailed;
   std::mutex failing;
   Expected<> outcome;
+
+  std::atomic<int> finished = 0;
+  /// Set with `thrown`, by the first thread that catches an exception.
+  std::atomic<bool> stopped = false;
+  std::exception_ptr thrown;
 };
 
 } // namespace
 
 int processors() { return omp_get_max_threads(); }
+
+void releaseThreads() { omp_pause_resource_all(omp_pause_soft); }
 
 void Machine::enter(const Machine &parent, int64_t point) {
   const auto &grid = std::get<op::Grid>(parent.next().operation);

@@ -57,6 +57,15 @@ Expected<> run(const Program &program, std::span<const Operand> operands,
 /// How many grid points a run started by this thread works on at once.
 int processors();
 
+/// Ends the threads that this thread's runs use, which a child of fork() would
+/// wait for in vain. The next run starts others.
+void releaseThreads();
+
+/// Sets what this thread's runs call on it about ten times a second, or null,
+/// and returns what they did. It ends a run by throwing.
+using Check = void (*)();
+Check exchangeCheck(Check check);
+
 } // namespace attile::interpreter
 
 #endif // ATTILE_INTERPRETER_INTERPRETER_H

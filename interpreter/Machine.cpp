@@ -108,6 +108,12 @@ bool Machine::isPaused() const {
 }
 
 bool Machine::step() {
+  if (--patience <= 0) [[unlikely]] {
+    if (stop && *stop)
+      return fail(ErrorKind::Value, "the run was stopped");
+    checkIfDue();
+    patience = 128;
+  }
   const Instruction &instruction = next();
   following = position + 1;
   auto run = [this](const auto &operation) {

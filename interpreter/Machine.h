@@ -12,6 +12,7 @@
 #include "interpreter/Program.h"
 #include "interpreter/Tiles.h"
 
+#include <atomic>
 #include <cstring>
 
 namespace attile::interpreter {
@@ -55,6 +56,8 @@ public:
   bool step();
   /// Runs until it is paused. Returns false if it failed first.
   bool resume();
+  /// Makes a step fail, soon after another thread has set `flag`.
+  void stopOn(const std::atomic<bool> &flag) { stop = &flag; }
 
   /// Notes a failure at `next()`, and returns false.
   bool fail(ErrorKind kind, std::string message);
@@ -173,6 +176,9 @@ private:
   int position = 0;
   /// Where the running instruction goes on to.
   int following = 0;
+  /// How many steps are left before it looks at `stop` and the thread's Check.
+  int patience = 1;
+  const std::atomic<bool> *stop = nullptr;
   /// Each holds its element as memory would, in its first bytes.
   std::vector<uint64_t> scalars;
   std::vector<Tile> tiles;
@@ -191,6 +197,9 @@ private:
   std::vector<std::byte *> slots;
   std::vector<uint64_t> temporaries;
 };
+
+/// Calls this thread's Check if it is time to. Returns whether there is one.
+bool checkIfDue();
 
 /// The drivers. Each takes a machine that is paused at its instruction.
 Expected<> runGrid(const Program &program, const Machine &parent,
