@@ -109,6 +109,7 @@ def assert_close(
     plain: Any = None,
     *,
     gradients: bool = False,
+    e4m3: bool = False,
     scale: float | None = None,
     dtype: Any = None,
     tile: Sequence[int] | None = None,
@@ -120,6 +121,7 @@ def assert_close(
     Integers, bools and infinities must be equal, and NaN is never close.
 
     gradients: allows three times the error of `plain`, and takes the largest value across all the tensors.
+    e4m3: the inputs were e4m3, and `truth` is from their values. The error's norm may then be 5% of that of `truth`.
     scale: stands for the largest value.
     dtype: the type whose last place counts, if not that of `actual`.
     tile: a size for each axis, by which a failure is located.
@@ -147,7 +149,16 @@ def assert_close(
         with np.errstate(invalid="ignore"):
             allowed = (3 if gradients else 2) * _largest(ordinary - right)
             errors = np.where(values == right, 0, np.abs(values - right))
+        errors[np.isnan(errors)] = np.inf
+        boxes = tile or _default_tile(errors.shape)
+        if e4m3:
+            error, norm = np.linalg.norm(errors), np.linalg.norm(right[np.isfinite(right)])
+            if error > 0.05 * norm:
+                # Some element must be off by more than its even share.
+                where = _describe(label, values, right, errors, 0.05 * float(norm) / errors.size**0.5, boxes)
+                heading = f"{label}'s error has a norm of {error:.3g}, but {0.05 * norm:.3g} is allowed"
+                raise AssertionError("\n".join([heading, *where.splitlines()[1:]]))
+            continue
         allowed += _last_places(result.dtype if dtype is None else dtype) * (scale or _largest(right))
         if not errors.max(initial=0) <= allowed:
-            errors[np.isnan(errors)] = np.inf
-            raise AssertionError(_describe(label, values, right, errors, allowed, tile or _default_tile(errors.shape)))
+            raise AssertionError(_describe(label, values, right, errors, allowed, boxes))

@@ -254,7 +254,7 @@ def test_e4m3(backend, queries, narrow_queries):
         out = attile.attention(**narrow, causal=True)
     with torch.device(backend.device):
         truth = oracle.attention(**wide, causal=True)
-    assert (out - truth).norm() <= 0.05 * truth.norm()
+    attile.testing.assert_close(out, truth, e4m3=True)
 
 
 # Dropout

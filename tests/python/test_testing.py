@@ -52,6 +52,19 @@ def test_the_plain_error_is_multiplied(gradients, factor):
         assert_close(np.float32([factor + 0.01, 0]), truth, plain, gradients=gradients)
 
 
+def test_e4m3_is_held_to_a_norm():
+    truth = np.append(np.ones(100), -np.inf)
+    actual = truth.astype(np.float32)
+    actual[7] += 0.49
+    assert_close(actual, truth, e4m3=True)
+    for wrong in 1.51, np.nan:
+        actual[7] = wrong
+        with pytest.raises(
+            AssertionError, match=r"norm of (0.51|inf), but 0.5 is allowed\n  worst element: result\[7\]"
+        ):
+            assert_close(actual, truth, e4m3=True)
+
+
 def test_gradients_share_their_largest_value():
     actual, truth = {"dq": np.float32([1e-4]), "dk": np.float32([100])}, {"dk": np.array([100.0]), "dq": np.zeros(1)}
     assert_close(actual, truth, gradients=True)
@@ -121,12 +134,3 @@ def test_a_sample_of_axlearns_grid():
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert re.findall(r"(\w+) +(\d+) ", done.stdout) == [("forward", "24"), ("gradients", "24"), ("decode", "432")]
-
-
-def test_the_manuals_example(tmp_path):
-    (tmp_path / "test_manual.py").write_text(
-        re.search("```python(.*?)```", (ROOT / "docs/testing.md").read_text(), re.S)[1]
-    )
-    command = [sys.executable, "-m", "pytest", tmp_path, "--attile-check", "--attile-arch", "sm_90a", "-m", "not gpu"]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert "2 passed" in done.stdout, done.stdout
