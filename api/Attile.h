@@ -240,6 +240,20 @@ ATTILE_API Module load(const std::string &path);
 /// One of the files of attile's own library, such as "multi_head".
 ATTILE_API Module library(std::string_view name);
 
+/// While one lives, the interpreter calls `check` on this thread about ten
+/// times a second. What that throws ends the call, and leaves its tensors
+/// part-written.
+class ATTILE_API Interruptible {
+public:
+  explicit Interruptible(void (*check)());
+  Interruptible(const Interruptible &) = delete;
+  Interruptible &operator=(const Interruptible &) = delete;
+  ~Interruptible();
+
+private:
+  void (*outer)();
+};
+
 /// Waits for every GPU that attile has used, and throws if a kernel failed a
 /// check there.
 ATTILE_API void synchronize();

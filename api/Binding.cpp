@@ -1,11 +1,11 @@
 #include "api/Binding.h"
 
+#include "runtime/Buffers.h"
 #include "runtime/Try.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <climits>
 
 namespace attile {
 namespace {
@@ -157,13 +157,8 @@ Expected<> Binding::check(const Tensor &tensor, std::size_t parameter) {
   }
   if (tensor.readOnly && declared.kind == Parameter::Kind::InOut)
     return wrong("is InOut, but the tensor is read-only");
-  if (reinterpret_cast<std::uintptr_t>(tensor.data) &
-      (sizeOf(tensor.dtype) - 1))
-    return wrong("is not aligned to the size of its elements");
-  for (std::int64_t extent : tensor.extents())
-    if (extent < 0 || extent > INT_MAX)
-      return wrong(
-          fmt::format("has an axis of {}; the limit is {}", extent, INT_MAX));
+  if (auto objection = objectionTo(tensor))
+    return wrong(*objection);
   return {};
 }
 

@@ -12,10 +12,10 @@ endforeach()
 file(CONFIGURE OUTPUT Library.inc CONTENT "@entries@" @ONLY)
 
 add_library(attile SHARED
-  Attention.cpp Binding.cpp BuildId.cpp Call.cpp Kernel.cpp Library.cpp Memory.cpp Module.cpp Report.cpp
-  Tensor.cpp
+  Attention.cpp Binding.cpp BuildId.cpp Call.cpp Kernel.cpp Library.cpp Locks.cpp Memory.cpp Module.cpp
+  Programs.cpp Report.cpp Tensor.cpp
   debug/Check.cpp debug/Debugger.cpp debug/Diff.cpp debug/Findings.cpp debug/Inspection.cpp
-  debug/Printing.cpp debug/Replay.cpp debug/Rounding.cpp debug/SavedCall.cpp)
+  debug/Printing.cpp debug/Replay.cpp debug/Rounding.cpp debug/SavedCall.cpp debug/Tensors.cpp)
 target_include_directories(attile PRIVATE ${PROJECT_BINARY_DIR})
 target_include_directories(attile PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_compile_features(attile PUBLIC cxx_std_20)
@@ -24,7 +24,8 @@ target_link_libraries(attile PRIVATE attile-compiler)
 # The build ID is part of each key of the cache.
 target_link_options(attile PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map LINKER:--build-id=sha1
-  LINKER:--no-undefined LINKER:--as-needed LINKER:-Bsymbolic-functions)
+  ${ATTILE_NO_UNDEFINED} LINKER:--as-needed LINKER:-Bsymbolic-functions)
+attile_allow_unity(attile)
 set_target_properties(attile PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
 
 # After `cmake --install`, a project says `find_package(attile)` and links `attile::attile`.

@@ -128,7 +128,8 @@ Expected<> Call::interpret(const CallOptions &options) {
 /// Runs on the other kind of device than the tensors are on.
 Expected<> Call::runOnCopies(Gpu &gpu, Gpu::Queue &queue,
                              const CallOptions &options) {
-  Mirror mirror(queue, binding.device.isGpu() ? Device() : Device{0});
+  Mirror mirror(queue, options.stream,
+                binding.device.isGpu() ? Device() : Device{0});
   for (std::size_t i = 0; i < binding.inputs.size(); ++i)
     if (auto *view = std::get_if<TensorView>(&binding.inputs[i]))
       mirror.add(*view, binding.origins[i].written);

@@ -2,10 +2,10 @@
 // call runs.
 
 #include "api/Call.h"
+#include "api/Locks.h"
 #include "api/debug/Inspection.h"
 #include "runtime/Try.h"
 
-#include <shared_mutex>
 #include <unordered_map>
 
 namespace attile {
@@ -98,7 +98,7 @@ public:
 private:
   Expected<Call> specialize(Binding &binding, std::int64_t processors) {
     {
-      std::shared_lock lock(mutex);
+      std::shared_lock lock(locks().tables);
       if (auto found = known.find(binding.key); found != known.end())
         for (const std::unique_ptr<Specialization> &code : found->second)
           if (Evaluation evaluation(code->plan(), binding.inputs, processors);
@@ -116,12 +116,11 @@ private:
                   "compiled and when it is run",
                   {signature.where});
     // Threads that race to here each add a copy, and later calls use the first.
-    std::unique_lock lock(mutex);
+    std::unique_lock lock(locks().tables);
     return Call(binding, *known[binding.key].emplace_back(std::move(code)),
                 std::move(evaluation));
   }
 
-  std::shared_mutex mutex;
   std::unordered_map<std::string, std::vector<std::unique_ptr<Specialization>>>
       known;
 };
@@ -182,6 +181,11 @@ const Tensor &Results::tensor(std::string_view name) const {
   throw Error(ErrorKind::Value,
               "the kernel returned no tensor '" + std::string(name) + "'");
 }
+
+Interruptible::Interruptible(void (*check)())
+    : outer(interpreter::exchangeCheck(check)) {}
+
+Interruptible::~Interruptible() { interpreter::exchangeCheck(outer); }
 
 void synchronize() { orRaise(Gpu::synchronizeAll()); }
 

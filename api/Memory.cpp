@@ -118,8 +118,7 @@ Expected<> Mirror::fetch() {
   for (const Entry &entry : entries)
     views.push_back(*entry.view);
   for (auto [begin, end] : mergedBoundsOf(views)) {
-    ATTILE_ASSIGN(Tensor block,
-                  allocateLike(begin, end - begin, here, nullptr));
+    ATTILE_ASSIGN(Tensor block, allocateLike(begin, end - begin, here, stream));
     ATTILE_TRY(transfer(queue, here.isGpu(), block.data, pointerTo(begin),
                         end - begin));
     auto *copy = static_cast<std::byte *>(block.data);

@@ -31,7 +31,9 @@ Expected<Tensor> allocate(Tensor layout, void *stream);
 /// there overlap here, and each is aligned as it is there.
 class Mirror {
 public:
-  Mirror(Gpu::Queue &queue, Device here) : queue(queue), here(here) {}
+  /// `stream` is that of `queue`.
+  Mirror(Gpu::Queue &queue, void *stream, Device here)
+      : queue(queue), stream(stream), here(here) {}
 
   /// `view` must outlive the mirror.
   void add(TensorView &view, bool written);
@@ -48,6 +50,7 @@ private:
     std::byte *copy = nullptr;
   };
   Gpu::Queue &queue;
+  void *stream;
   Device here;
   std::vector<Entry> entries;
   std::vector<Tensor> blocks;

@@ -57,7 +57,8 @@ Function Module::function(const std::string &name) const {
 }
 
 Module load(const std::string &path) {
-  return Module::parse({path, orRaise(readFile(path))});
+  return Module::parse(
+      {path, orRaise(readFile(path, frontend::MaxSourceBytes + 1))});
 }
 
 Module library(std::string_view name) {

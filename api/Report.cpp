@@ -1,6 +1,7 @@
 #include "api/Report.h"
 
 #include "api/Library.h"
+#include "runtime/Text.h"
 
 #include <fmt/format.h>
 
@@ -32,8 +33,7 @@ std::vector<const frontend::Source *> sourcesOf(const Function &kernel,
 /// Makes the lines of `text` those from `first` on, counting from 1.
 static void putLines(std::vector<std::string> &lines, std::string_view text,
                      std::size_t first) {
-  if (text.starts_with("\xEF\xBB\xBF"))
-    text.remove_prefix(3);
+  text = withoutByteOrderMark(text);
   for (std::size_t line = std::max<std::size_t>(first, 1);; ++line) {
     std::size_t end = text.find_first_of("\r\n");
     lines.resize(std::max(lines.size(), line));

@@ -1,6 +1,7 @@
 #include "api/Specialization.h"
 
 #include "api/BuildId.h"
+#include "api/Locks.h"
 #include "backends/nvptx/Nvptx.h"
 #include "backends/plan/Translate.h"
 #include "dialect/Locations.h"
@@ -25,14 +26,13 @@ using namespace mlir;
 namespace attile {
 namespace {
 
-/// What every compilation in the process shares.
+/// What every compilation in the process shares, under `Locks::compiler`.
 struct Compiler {
   Compiler() {
     context.printOpOnDiagnostic(false);
     context.loadDialect<tile::TileDialect, sched::SchedDialect>();
   }
 
-  std::mutex mutex;
   MLIRContext context{MLIRContext::Threading::DISABLED};
   /// By digest, so that specialisations that agree on a launch share its code.
   std::map<std::pair<const Gpu *, std::string>, const GpuKernel *> loaded;
@@ -144,7 +144,7 @@ static std::string digestOf(tile::LaunchOp launch, std::string_view arch) {
   return llvm::toHex(hash.final<20>(), /*LowerCase=*/true);
 }
 
-static std::string archOf(const Gpu &gpu) {
+static Expected<std::string> archOf(const Gpu &gpu) {
   std::string own = fmt::format("sm_{}", gpu.capability());
   if (lowering::findTarget(own + "a"))
     return own + "a";
@@ -153,7 +153,10 @@ static std::string archOf(const Gpu &gpu) {
     if (std::string arch = fmt::format("sm_{}", capability);
         lowering::findTarget(arch))
       return arch;
-  return own;
+  return fail(
+      ErrorKind::Device,
+      fmt::format("this GPU is {}, but attile needs sm_80 (Ampere) or later",
+                  own));
 }
 
 Alignment alignmentOf(std::span<const Operand> operands) {
@@ -167,7 +170,7 @@ Alignment alignmentOf(std::span<const Operand> operands) {
 Specialization::Specialization() = default;
 
 Specialization::~Specialization() {
-  std::lock_guard lock(compiler().mutex);
+  std::lock_guard lock(locks().compiler);
   ir.reset();
 }
 
@@ -177,7 +180,7 @@ Specialization::create(const frontend::Function &kernel,
                        std::int64_t processors, frontend::Tracing *tracing) {
   // Made before the lock is taken, because its destructor takes it too.
   std::unique_ptr<Specialization> self(new Specialization);
-  std::lock_guard lock(compiler().mutex);
+  std::lock_guard lock(locks().compiler);
   Diagnostics diagnostics(&compiler().context);
   frontend::Result<OwningOpRef<ModuleOp>> module = frontend::specialize(
       compiler().context, kernel, arguments, processors, tracing);
@@ -202,7 +205,7 @@ template <typename Make>
 Expected<const Specialization::Code *> Specialization::findOrMake(Key key,
                                                                   Make make) {
   auto find = [&]() -> const Code * {
-    std::lock_guard lock(mutex);
+    std::shared_lock lock(locks().tables);
     for (const auto &[known, code] : made)
       if (known == key)
         return &code;
@@ -211,12 +214,12 @@ Expected<const Specialization::Code *> Specialization::findOrMake(Key key,
   if (const Code *code = find()) [[likely]]
     return code;
 
-  std::lock_guard compiling(compiler().mutex);
+  std::lock_guard compiling(locks().compiler);
   if (const Code *code = find())
     return code;
   Lowering lowering(ir->launches[key.launch], key.alignment);
   ATTILE_ASSIGN(Code code, make(lowering));
-  std::lock_guard lock(mutex);
+  std::lock_guard lock(locks().tables);
   return &made.emplace_back(std::move(key), std::move(code)).second;
 }
 
@@ -243,7 +246,8 @@ Expected<const GpuKernel *> Specialization::kernel(std::size_t launch,
                                                    Alignment alignment,
                                                    Gpu &gpu) {
   auto make = [&](Lowering &lowering) -> Expected<Code> {
-    std::string target = arch.empty() ? archOf(gpu) : std::string(arch);
+    ATTILE_ASSIGN(std::string target,
+                  arch.empty() ? archOf(gpu) : std::string(arch));
     std::string digest = digestOf(lowering.launch, target);
     const GpuKernel *&kernel = compiler().loaded[{&gpu, digest}];
     if (kernel)
@@ -266,7 +270,7 @@ Expected<const GpuKernel *> Specialization::kernel(std::size_t launch,
 }
 
 std::string Specialization::text() const {
-  std::lock_guard lock(compiler().mutex);
+  std::lock_guard lock(locks().compiler);
   return print(*ir->module);
 }
 
@@ -275,7 +279,7 @@ Expected<CompiledLaunch> Specialization::compile(std::size_t launch,
                                                  Alignment alignment,
                                                  Stage last,
                                                  Sources sources) const {
-  std::lock_guard lock(compiler().mutex);
+  std::lock_guard lock(locks().compiler);
   Lowering lowering(ir->launches[launch], alignment);
   CompiledLaunch result{hostPlan.launches[launch].symbol};
   ATTILE_TRY(lowering.optimize());

@@ -72,7 +72,6 @@ private:
   Plan hostPlan;
   bool breaks = false, prints = false;
   std::unique_ptr<Ir> ir;
-  std::mutex mutex;
   std::deque<std::pair<Key, Code>> made;
 };
 

@@ -73,7 +73,14 @@ Tensor::Tensor(const DLTensor &tensor)
 DLTensor Tensor::toDLPack() {
   DLDevice place =
       device.isGpu() ? DLDevice{kDLCUDA, device.gpu} : DLDevice{kDLCPU, 0};
-  return {data, place, rank, describe(dtype), shape.data(), strides.data(), 0};
+  // DLPack wants no address for an empty tensor.
+  return {elements() ? data : nullptr,
+          place,
+          rank,
+          describe(dtype),
+          shape.data(),
+          strides.data(),
+          0};
 }
 
 std::int64_t Tensor::elements() const {

@@ -4,6 +4,17 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initi
                     -ffunction-sections -fdata-sections)
 add_link_options(-fuse-ld=lld -B${LLVM_TOOLS_BINARY_DIR} LINKER:--gc-sections)
 
+option(ATTILE_SANITIZE "Build under ASan and UBSan, with the fuzzers; it needs clang" OFF)
+if(ATTILE_SANITIZE)
+  # Debian's LLVM lacks the type information that vptr needs.
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
+  add_compile_options(${sanitizers} -fno-omit-frame-pointer -gline-tables-only)
+  add_link_options(${sanitizers})
+else()
+  # A sanitizer's symbols are left for the program to define.
+  set(ATTILE_NO_UNDEFINED LINKER:--no-undefined)
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER
@@ -23,24 +34,38 @@ target_precompile_headers(attile-mlir-headers PRIVATE
   <llvm/ADT/TypeSwitch.h>)
 
 # The same for clang-tidy, which cannot read g++'s file, and looks for this one first.
-set(headers ${PROJECT_BINARY_DIR}/CMakeFiles/attile-mlir-headers.dir/cmake_pch.hxx)
-add_custom_command(
-  OUTPUT ${headers}.pch
-  COMMAND ${LLVM_TOOLS_BINARY_DIR}/clang++ -x c++-header -std=c++${CMAKE_CXX_STANDARD} -O1 -fPIC -w
-          -fvisibility=hidden -fvisibility-inlines-hidden -fpch-instantiate-templates
-          -isystem ${LLVM_INCLUDE_DIR} ${headers} -o ${headers}.pch -MD -MF ${headers}.pch.d
-  DEPFILE ${headers}.pch.d)
-add_custom_target(tidy-headers DEPENDS ${headers}.pch)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set(headers ${PROJECT_BINARY_DIR}/CMakeFiles/attile-mlir-headers.dir/cmake_pch.hxx)
+  add_custom_command(
+    OUTPUT ${headers}.pch
+    COMMAND ${LLVM_TOOLS_BINARY_DIR}/clang++ -x c++-header -std=c++${CMAKE_CXX_STANDARD} -O1 -fPIC -w
+            -fvisibility=hidden -fvisibility-inlines-hidden -fpch-instantiate-templates
+            -isystem ${LLVM_INCLUDE_DIR} ${headers} -o ${headers}.pch -MD -MF ${headers}.pch.d
+    DEPFILE ${headers}.pch.d)
+  add_custom_target(tidy-headers DEPENDS ${headers}.pch)
+endif()
 
-# attile_layer(<name> [MLIR] SOURCES <file>... [USES <target>...])
+option(ATTILE_UNITY "Compile each UNITY layer as one file: faster from cold, slower after an edit" OFF)
+
+function(attile_allow_unity target)
+  if(ATTILE_UNITY)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  endif()
+endfunction()
+
+# attile_layer(<name> [MLIR] [UNITY] SOURCES <file>... [USES <target>...])
 #
 # MLIR marks a library whose files include MLIR. They share the precompiled header, and are built
 # at -O1: their time is spent inside LLVM's libraries, and -O2 only slows the build.
+# UNITY marks one whose files share no private name, and so may be compiled together.
 function(attile_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 layer "MLIR" "" "SOURCES;USES")
+  cmake_parse_arguments(PARSE_ARGV 1 layer "MLIR;UNITY" "" "SOURCES;USES")
   add_library(${name} STATIC ${layer_SOURCES})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PUBLIC ${layer_USES})
+  if(layer_UNITY)
+    attile_allow_unity(${name})
+  endif()
   if(layer_MLIR)
     target_include_directories(${name} SYSTEM PUBLIC ${LLVM_INCLUDE_DIR} ${PROJECT_BINARY_DIR})
     target_compile_options(${name} PRIVATE -O1)

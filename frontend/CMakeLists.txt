@@ -2,7 +2,7 @@ file(READ prelude.tile prelude)
 file(CONFIGURE OUTPUT prelude.tile.inc CONTENT "R\"tile(@prelude@)tile\"\n" @ONLY)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS prelude.tile)
 
-attile_layer(attile-frontend MLIR
+attile_layer(attile-frontend MLIR UNITY
   SOURCES
     Accesses.cpp
     Builtins.cpp

@@ -206,11 +206,10 @@ Object Evaluator::invoke(const Callable &callee, std::vector<Object> values) {
   const Module &module = *callee.scope->module;
   constexpr unsigned MaxCalls = 48;
   if (calls >= MaxCalls)
-    e.fail(
-        Error::Kind::Source,
-        "calls are inlined, and these nest too deeply; does '{}' call itself "
-        "without end?",
-        function.name);
+    e.fail(Error::Kind::Source,
+           "calls are inlined, and these nest too deeply; the limit is {}. "
+           "Does '{}' call itself without end?",
+           MaxCalls, function.name);
   for (auto [parameter, value] : llvm::zip(function.parameters, values))
     if (const Number *number = value.as<Number>();
         tracer && &module != &prelude() && number && !number->isTile())

@@ -11,7 +11,9 @@ namespace attile::frontend {
 using Operands = ArrayRef<Number>;
 using IntPredicate = mlir::arith::CmpIPredicate;
 using FloatPredicate = mlir::arith::CmpFPredicate;
-using enum Elementwise::Kind;
+using Elementwise::Kind::Bits, Elementwise::Kind::Compare,
+    Elementwise::Kind::Ordered, Elementwise::Kind::Quotient,
+    Elementwise::Kind::Ring;
 
 //===----------------------------------------------------------------------===//
 // Integers
@@ -242,8 +244,9 @@ static Elementwise extreme(StringRef name, StringRef integers,
 }
 
 template <double (*Fold)(double)>
-static Elementwise function(StringRef name, StringRef operation,
-                            Elementwise::Kind kind = Function) {
+static Elementwise
+function(StringRef name, StringRef operation,
+         Elementwise::Kind kind = Elementwise::Kind::Function) {
   return {
       name, 1, kind, {}, {operation, [](double a, double) { return Fold(a); }}};
 }

@@ -22,11 +22,16 @@ Evaluator::Visit::Visit(Evaluator &evaluator, ast::Position at)
   if (evaluator.frame->module != &prelude())
     evaluator.e.site.position = at;
   if (evaluator.depth > MaxDepth)
-    evaluator.e.fail(Error::Kind::Source, "this is nested too deeply");
+    evaluator.e.fail(Error::Kind::Source,
+                     "this is nested too deeply, counting the calls around it; "
+                     "the limit is {}",
+                     MaxDepth);
   if (++evaluator.steps > MaxSteps)
     evaluator.e.fail(Error::Kind::Source,
                      "this kernel is too long once its calls and its host "
-                     "loops are unrolled; does a loop never end?");
+                     "loops are unrolled; the limit is {} expressions and "
+                     "statements. Does a loop never end?",
+                     MaxSteps);
 }
 
 static size_t weightOf(const Object &object) {
@@ -45,7 +50,9 @@ Object Evaluator::bounded(Object object) {
   if (const auto *text = object.as<Text>();
       text &&
       (text->literal.size() > MaxBytes || text->holes.size() > MaxItems))
-    e.fail(Error::Kind::Value, "this string is too long");
+    e.fail(Error::Kind::Value,
+           "this string is too long; the limit is {} bytes and {} values",
+           MaxBytes, MaxItems);
   return object;
 }
 

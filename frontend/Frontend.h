@@ -29,6 +29,9 @@ class OwningOpRef;
 
 namespace attile::frontend {
 
+/// Of one file.
+constexpr std::size_t MaxSourceBytes = 4 << 20;
+
 struct Source {
   std::string file;
   /// UTF-8. A byte order mark and any line endings are accepted.
@@ -121,7 +124,8 @@ struct Parameter {
 /// Returns a file's text, or nothing if it cannot be read.
 using FileReader =
     std::function<std::optional<std::string>(const std::string &path)>;
-/// The FileReader for files on disk.
+/// The FileReader for files on disk. It reads only enough to see that a file is
+/// too large.
 std::optional<std::string> readFile(const std::string &path);
 
 /// Parses a `.tile` file. `reader` is asked for the files that it imports, by

@@ -86,6 +86,9 @@ static bool continuesName(llvm::UTF32 c) {
 Lexer::Lexer(const Source &source)
     : source(source), position{source.firstLine, 1} {
   StringRef raw = source.text;
+  if (raw.size() > MaxSourceBytes)
+    fail(position, llvm::formatv("this file is too large; the limit is {} MB",
+                                 MaxSourceBytes >> 20));
   raw.consume_front("\xEF\xBB\xBF");
   for (size_t i = 0; i < raw.size(); ++i)
     if (!raw.substr(i).starts_with("\r\n"))
@@ -192,7 +195,9 @@ void Lexer::symbol() {
   Token &token = add(Token::Kind::Symbol, start, advance());
   if (StringRef("([{").contains(token.text)) {
     if (brackets.size() >= MaxBrackets)
-      fail(start, "brackets are nested too deeply");
+      fail(start,
+           llvm::formatv("brackets are nested too deeply; the limit is {}",
+                         MaxBrackets));
     brackets.push_back(token);
   } else if (size_t kind = StringRef(")]}").find(token.text);
              kind != StringRef::npos) {

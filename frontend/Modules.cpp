@@ -5,6 +5,7 @@
 #include "frontend/Parser.h"
 
 #include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 
@@ -54,7 +55,9 @@ void Loader::import(Module &into, const std::string &name,
     constexpr unsigned MaxDepth = 32;
     llvm::SaveAndRestore nested(depth, depth + 1);
     if (depth > MaxDepth)
-      failAt(into.source, position, "imports are nested too deeply");
+      failAt(into.source, position,
+             "imports are nested too deeply; the limit is " +
+                 std::to_string(MaxDepth));
     load({path, std::move(*text)});
   }
   if (!loaded[path])
@@ -82,7 +85,7 @@ std::optional<std::string> readFile(const std::string &path) {
   auto buffer = llvm::MemoryBuffer::getFile(path);
   if (!buffer)
     return std::nullopt;
-  return (*buffer)->getBuffer().str();
+  return (*buffer)->getBuffer().take_front(MaxSourceBytes + 1).str();
 }
 
 Result<ModulePointer> parseModule(Source source, const FileReader &reader) {
@@ -122,14 +125,12 @@ Location Function::location() const {
 /// A later definition replaces an earlier one of the same name.
 static std::vector<Function> functionsOf(const ModulePointer &module) {
   std::vector<Function> functions;
-  for (const ast::Statement &node : module->body) {
-    if (node.kind != ast::Statement::Kind::Define)
-      continue;
-    std::erase_if(functions, [&](const Function &earlier) {
-      return earlier.name() == node.function->name;
-    });
-    functions.push_back({module, node.function.get()});
-  }
+  llvm::StringSet<> names;
+  for (const ast::Statement &node : llvm::reverse(module->body))
+    if (node.kind == ast::Statement::Kind::Define &&
+        names.insert(node.function->name).second)
+      functions.push_back({module, node.function.get()});
+  std::ranges::reverse(functions);
   return functions;
 }
 

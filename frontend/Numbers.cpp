@@ -7,7 +7,6 @@
 using namespace mlir;
 
 namespace attile::frontend {
-using Kind = Elementwise::Kind;
 
 static bool anyOnDevice(ArrayRef<Number> numbers) {
   return std::ranges::any_of(numbers, &Number::onDevice);
@@ -267,7 +266,7 @@ static OperationState stateOf(Emitter &e, const Elementwise &op, bool floats,
   OperationState state(e.location(),
                        floats ? op.floats.operation : op.integers.operation,
                        operands, result);
-  if (op.kind == Kind::Compare)
+  if (op.kind == Elementwise::Kind::Compare)
     state.addAttribute("predicate",
                        e.builder.getI64IntegerAttr(
                            floats ? static_cast<int>(op.floats.predicate)
@@ -277,7 +276,7 @@ static OperationState stateOf(Emitter &e, const Elementwise &op, bool floats,
 
 static Interval boundsOf(const Elementwise &op, ArrayRef<Number> x) {
   if (!op.integers.bounds || isFloat(x[0].type) || isFloat(x[1].type))
-    return op.kind == Kind::Compare ? Interval{0, 1} : Interval{};
+    return op.kind == Elementwise::Kind::Compare ? Interval{0, 1} : Interval{};
   return op.integers.bounds(x[0].bounds, x[1].bounds);
 }
 
@@ -295,7 +294,8 @@ static const Number *unchanged(const Elementwise &op, ArrayRef<Number> x,
   int64_t identity = *op.integers.identity & (type == Element::Bool ? 1 : -1);
   if (x[1].bounds.is(identity))
     return &x[0];
-  bool commutes = op.kind == Kind::Bits || op.name == "+" || op.name == "*";
+  bool commutes =
+      op.kind == Elementwise::Kind::Bits || op.name == "+" || op.name == "*";
   return commutes && x[0].bounds.is(identity) ? &x[1] : nullptr;
 }
 
@@ -307,7 +307,7 @@ static Number applyOnHost(Emitter &e, const Elementwise &op,
   Number result = isFloat(type)
                       ? Number(op.floats.fold(x[0].real, x.back().real))
                       : Number(op.integers.fold(x[0].integer, x[1].integer));
-  if (op.kind == Kind::Compare || type == Element::Bool)
+  if (op.kind == Elementwise::Kind::Compare || type == Element::Bool)
     result = result.integer != 0 || result.real != 0;
   if (std::ranges::all_of(x, &Number::isLiteral) ||
       (!isFloat(type) && bounds.low == bounds.high))
@@ -349,17 +349,19 @@ static Number applyOnDevice(Emitter &e, const Elementwise &op,
   Number valid = true;
   SmallVector<Value> values;
   for (Number &operand : x) {
-    operand = op.kind == Kind::Ring || op.kind == Kind::Bits
-                  ? convert(e, operand, type)
-                  : saturate(e, operand, type);
-    if (operand.valid && op.kind != Kind::Compare)
+    operand =
+        op.kind == Elementwise::Kind::Ring || op.kind == Elementwise::Kind::Bits
+            ? convert(e, operand, type)
+            : saturate(e, operand, type);
+    if (operand.valid && op.kind != Elementwise::Kind::Compare)
       valid = apply(e, "&", valid, validityOf(operand));
     operand = broadcast(e, operand, shape);
     values.push_back(operand.ir);
   }
 
   Interval bounds = boundsOf(op, x);
-  if (op.kind == Kind::Compare && shape.empty() && bounds.low == bounds.high)
+  if (op.kind == Elementwise::Kind::Compare && shape.empty() &&
+      bounds.low == bounds.high)
     return bounds.is(1);
   bool exact = isInteger(type) && bounds.within(Interval::of(type)) &&
                !Interval().within(bounds);
@@ -368,14 +370,15 @@ static Number applyOnDevice(Emitter &e, const Elementwise &op,
     result = Number(same->ir);
     result.bounds = same->bounds;
   } else {
-    bool widened = op.kind == Kind::Function && type != Element::F32;
+    bool widened =
+        op.kind == Elementwise::Kind::Function && type != Element::F32;
     if (widened)
       values[0] = convertValue(e, values[0], type, Element::F32);
-    OperationState state =
-        stateOf(e, op, isFloat(type), values,
-                op.kind == Kind::Compare ? e.type(Element::Bool, shape)
-                                         : values[0].getType());
-    if (exact && op.kind == Kind::Ring)
+    OperationState state = stateOf(e, op, isFloat(type), values,
+                                   op.kind == Elementwise::Kind::Compare
+                                       ? e.type(Element::Bool, shape)
+                                       : values[0].getType());
+    if (exact && op.kind == Elementwise::Kind::Ring)
       state.addAttribute("overflowFlags",
                          e.builder.getAttr<arith::IntegerOverflowFlagsAttr>(
                              arith::IntegerOverflowFlags::nsw));
@@ -402,7 +405,7 @@ Number apply(Emitter &e, StringRef name, ArrayRef<Number> operands) {
   const Elementwise &op = *std::ranges::find(table, name, &Elementwise::name);
   SmallVector<Number> x;
   for (const Number &operand : operands) {
-    if (op.kind == Kind::Bits && isFloat(operand.type))
+    if (op.kind == Elementwise::Kind::Bits && isFloat(operand.type))
       e.fail(Error::Kind::Type, "'{}' needs integers or bools, not {}", name,
              describe(operand));
     x.push_back(e.resolve(operand));
@@ -412,10 +415,11 @@ Number apply(Emitter &e, StringRef name, ArrayRef<Number> operands) {
 
   bool device = anyOnDevice(x);
   Promoted common = promote(e, x);
-  bool real = op.kind == Kind::Quotient || op.kind == Kind::Function;
+  bool real = op.kind == Elementwise::Kind::Quotient ||
+              op.kind == Elementwise::Kind::Function;
   if ((real && !isFloat(common.type)) || isTiny(common.type))
     common.type = device ? Element::F32 : Element::F64;
-  else if (common.type == Element::Bool && op.kind != Kind::Bits)
+  else if (common.type == Element::Bool && op.kind != Elementwise::Kind::Bits)
     common.type = device ? Element::I32 : Element::I64;
   return device ? applyOnDevice(e, op, std::move(x), common)
                 : applyOnHost(e, op, std::move(x), common.type);

@@ -23,16 +23,20 @@ void Parser::unexpected(const std::string &wanted) const {
   fail(here(), "expected " + wanted + ", not " + found);
 }
 
+void Parser::requireShallow(unsigned levels, ast::Position at) const {
+  if (levels > MaxDepth)
+    fail(at,
+         "this is nested too deeply; the limit is " + std::to_string(MaxDepth));
+}
+
 llvm::SaveAndRestore<unsigned> Parser::nest() {
-  if (depth >= MaxDepth)
-    fail(here(), "this is nested too deeply");
+  requireShallow(depth + 1, here());
   return {depth, depth + 1};
 }
 
 void Parser::adopt(Expression &parent, Expression child) const {
   parent.height = std::max(parent.height, child.height + 1);
-  if (parent.height > MaxDepth)
-    fail(parent.position, "this is nested too deeply");
+  requireShallow(parent.height, parent.position);
   parent.operands.push_back(std::move(child));
 }
 

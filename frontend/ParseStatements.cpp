@@ -9,7 +9,6 @@ using llvm::StringRef;
 namespace attile::frontend {
 using ast::Expression;
 using ast::Statement;
-using Kind = Statement::Kind;
 
 void Parser::checkTarget(const Expression &target) const {
   using enum Expression::Kind;
@@ -24,14 +23,14 @@ void Parser::checkTarget(const Expression &target) const {
 }
 
 Statement Parser::assignment() {
-  Statement node{Kind::Evaluate, here()};
+  Statement node{Statement::Kind::Evaluate, here()};
   node.expressions.push_back(expressions());
   StringRef symbol = at(Token::Kind::Symbol) ? StringRef(peek().text) : "";
   if (symbol.size() > 1 && symbol.ends_with("=")) {
     checkTarget(node.expressions[0]);
     if (node.expressions[0].kind == Expression::Kind::Tuple)
       fail(here(), "'" + symbol.str() + "' needs a single target");
-    node.kind = Kind::Update;
+    node.kind = Statement::Kind::Update;
     node.text = symbol.drop_back();
     node.position = take().position;
     node.expressions.push_back(expressions());
@@ -45,7 +44,7 @@ Statement Parser::assignment() {
   }
   while (accept("=")) {
     checkTarget(node.expressions.back());
-    node.kind = Kind::Assign;
+    node.kind = Statement::Kind::Assign;
     node.expressions.push_back(expressions());
   }
   return node;
@@ -59,7 +58,7 @@ std::string Parser::dottedName() {
 }
 
 Statement Parser::import() {
-  Statement node{Kind::Import, here()};
+  Statement node{Statement::Kind::Import, here()};
   if (depth > 1)
     fail(here(), "imports belong at the top of the file");
   if (accept("from")) {
@@ -89,27 +88,28 @@ Statement Parser::import() {
 }
 
 Statement Parser::simpleStatement() {
-  Statement node{Kind::Pass, here()};
+  Statement node{Statement::Kind::Pass, here()};
   if (at("from") || at("import"))
     return import();
   if (accept("pass"))
     return node;
   if (at("continue") || at("break")) {
-    node.kind = at("break") ? Kind::Break : Kind::Continue;
+    node.kind =
+        at("break") ? Statement::Kind::Break : Statement::Kind::Continue;
     if (!inLoop)
       fail(here(), "'" + peek().text + "' is outside a loop");
     take();
   } else if (accept("return")) {
-    node.kind = Kind::Return;
+    node.kind = Statement::Kind::Return;
     if (!inFunction)
       fail(node.position, "'return' is outside a function");
     node.expressions.push_back(startsExpression() ? expressions() : none());
   } else if (accept("assert")) {
-    node.kind = Kind::Assert;
+    node.kind = Statement::Kind::Assert;
     node.expressions.push_back(expression());
     node.expressions.push_back(accept(",") ? expression() : none());
   } else if (accept("raise")) {
-    node.kind = Kind::Raise;
+    node.kind = Statement::Kind::Raise;
     if (peek().text != "ValueError" && peek().text != "TypeError")
       unexpected("ValueError or TypeError");
     node.text = take().text;
@@ -143,7 +143,7 @@ std::vector<Statement> Parser::block() {
 }
 
 Statement Parser::conditional() {
-  Statement node{Kind::If, take().position};
+  Statement node{Statement::Kind::If, take().position};
   node.expressions.push_back(expression());
   node.body = block();
   if (at("elif")) {
@@ -156,9 +156,9 @@ Statement Parser::conditional() {
 }
 
 Statement Parser::loop() {
-  Statement node{at("for") ? Kind::For : Kind::While};
+  Statement node{at("for") ? Statement::Kind::For : Statement::Kind::While};
   node.position = take().position;
-  if (node.kind == Kind::For) {
+  if (node.kind == Statement::Kind::For) {
     node.expressions.push_back(expressions(&Parser::target));
     checkTarget(node.expressions[0]);
     expect("in");
@@ -225,10 +225,10 @@ Statement Parser::definition() {
   llvm::SaveAndRestore inside(inFunction, true), outside(inLoop, false);
   function.body = block();
   if (const Statement &first = function.body[0];
-      first.kind == Kind::Evaluate &&
+      first.kind == Statement::Kind::Evaluate &&
       first.expressions[0].kind == Expression::Kind::String)
     function.documentation = first.expressions[0].text;
-  Statement node{Kind::Define, function.position};
+  Statement node{Statement::Kind::Define, function.position};
   node.function = std::make_shared<ast::Function>(std::move(function));
   return node;
 }
@@ -255,10 +255,11 @@ std::vector<Statement> Parser::file() {
   while (!at(Token::Kind::End))
     statement(body);
   for (const Statement &node : body)
-    if (!llvm::is_contained({Kind::Define, Kind::Import, Kind::Assign,
-                             Kind::Assert, Kind::Pass},
+    if (!llvm::is_contained({Statement::Kind::Define, Statement::Kind::Import,
+                             Statement::Kind::Assign, Statement::Kind::Assert,
+                             Statement::Kind::Pass},
                             node.kind) &&
-        (node.kind != Kind::Evaluate ||
+        (node.kind != Statement::Kind::Evaluate ||
          node.expressions[0].kind != Expression::Kind::String))
       fail(node.position, "only imports, constants and functions may stand "
                           "outside a function");
@@ -271,7 +272,7 @@ Statement Parser::loneFunction(llvm::ArrayRef<std::string> extra) {
     while (!at(Token::Kind::End) && take().kind != Token::Kind::Newline)
       ;
   auto level = nest();
-  Statement node{Kind::Define, here()};
+  Statement node{Statement::Kind::Define, here()};
   ast::Function function =
       *(at("lambda") ? lambda().function : definition().function);
   for (const std::string &name : extra)

@@ -95,6 +95,7 @@ private:
   [[noreturn]] void fail(ast::Position at, std::string message) const {
     failAt(source, at, std::move(message));
   }
+  void requireShallow(unsigned levels, ast::Position at) const;
   /// Counts one level of recursion, for as long as the result lives.
   llvm::SaveAndRestore<unsigned> nest();
 

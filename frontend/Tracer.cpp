@@ -15,7 +15,6 @@ using namespace mlir;
 namespace attile::frontend {
 using ast::Expression;
 using tile::ProbeAttribute;
-using Form = Tracing::Question::Form;
 
 static void emitProbe(OpBuilder &builder, mlir::Location location,
                       Tracing &tracing, Probe probe, StringRef format,
@@ -198,9 +197,9 @@ void Tracer::answer(int number, const Tracing::Question &question) {
         &evaluator.frames.emplace_back(Frame{scope->module, scope}));
     Object value =
         evaluator.evaluate(function->definition->body[0].expressions[0]);
-    if (question.form == Form::Members)
+    if (question.form == Tracing::Question::Form::Members)
       answers = membersOf(value);
-    else if (question.form == Form::Condition)
+    else if (question.form == Tracing::Question::Form::Condition)
       answers.emplace_back("", e.toDevice(evaluator.condition(value)));
     else
       answers.emplace_back("", value);

@@ -1,4 +1,4 @@
-attile_layer(attile-lowering MLIR
+attile_layer(attile-lowering MLIR UNITY
   SOURCES
     Description.cpp
     Emitter.cpp

@@ -20,7 +20,7 @@ struct TensorSpec {
 class Converter {
 public:
   /// An Error's message continues a sentence that starts with the value's name.
-  Value toValue(nb::handle object);
+  Value toValue(nb::handle object, int depth = 0);
   /// The result refers to the keys of `named`.
   Arguments toArguments(const Kernel &kernel, const nb::tuple &positional,
                         const nb::dict &named);

@@ -2,6 +2,7 @@
 
 #include "api/Debugging.h"
 #include "python/Converter.h"
+#include "python/Gil.h"
 #include "python/Trace.h"
 #include "python/Xla.h"
 
@@ -15,15 +16,29 @@ using namespace attile;
 using namespace attile::python;
 using namespace nb::literals;
 
-/// Python's `sys.stdout` may not be the process's. This runs on the
-/// interpreter's threads, which no exception may leave.
+/// Python's `sys.stdout` may not be the process's.
 static void printLine(std::string_view line) {
-  nb::gil_scoped_acquire gil;
-  try {
-    nb::print(nb::str(line.data(), line.size()));
-  } catch (nb::python_error &error) {
-    error.discard_as_unraisable("a kernel's print");
-  }
+  WithGil gil;
+  nb::print(nb::str(line.data(), line.size()));
+}
+
+/// The only thread on which Python runs signal handlers.
+static unsigned long mainThread;
+
+static void runSignalHandlers() {
+  WithGil gil;
+  if (PyErr_CheckSignals() != 0)
+    throw nb::python_error();
+}
+
+/// Runs `work` while Python's other threads run, until it ends or a signal's
+/// handler raises.
+template <typename Work>
+static auto interruptibly(Work work) {
+  Interruptible scope(
+      PyThread_get_thread_ident() == mainThread ? runSignalHandlers : nullptr);
+  WithoutGil released;
+  return work();
 }
 
 static Results run(Converter &converter, const Kernel &kernel,
@@ -31,11 +46,10 @@ static Results run(Converter &converter, const Kernel &kernel,
   options.stream = converter.stream();
   options.print = printLine;
   options.allocate = [&](const Tensor &layout) {
-    nb::gil_scoped_acquire gil;
+    WithGil gil;
     return converter.allocate(layout);
   };
-  nb::gil_scoped_release released;
-  return kernel(arguments, options);
+  return interruptibly([&] { return kernel(arguments, options); });
 }
 
 static Results run(Converter &converter, const Kernel &kernel,
@@ -129,11 +143,8 @@ static nb::object compare(const Kernel &kernel, const nb::dict &named,
   for (auto [name, tensor] : expected)
     options.expected.emplace_back(nb::cast<std::string>(name),
                                   std::get<Tensor>(converter.toValue(tensor)));
-  std::optional<Finding> finding;
-  {
-    nb::gil_scoped_release released;
-    finding = diff(call, options).finding;
-  }
+  std::optional<Finding> finding =
+      interruptibly([&] { return diff(call, options).finding; });
   return finding ? toObject(*finding) : nb::none();
 }
 
@@ -311,7 +322,7 @@ static void bindKernel(nb::module_ &module) {
                          const std::string &arch) {
         Converter converter;
         Arguments arguments = converter.toArguments(self, positional, named);
-        nb::gil_scoped_release released;
+        WithoutGil released;
         Compiled compiled = self.compile(arguments, arch);
         return std::pair(std::move(compiled.tile),
                          std::move(compiled.launches));
@@ -323,13 +334,14 @@ NB_MODULE(_core, module) {
   // Kernels often live until the process ends, which is no leak.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
+  mainThread = nb::cast<unsigned long>(
+      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
   bindValues(module);
   bindSources(module);
   bindCompiled(module);
   bindKernel(module);
   bindXla(module);
-  module.def("synchronize", &synchronize,
-             nb::call_guard<nb::gil_scoped_release>(),
+  module.def("synchronize", &synchronize, nb::call_guard<WithoutGil>(),
              "Waits for every GPU that attile has used, and raises if a kernel "
              "failed a check there.");
   module.def(

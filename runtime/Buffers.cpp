@@ -128,6 +128,16 @@ static std::string describe(const TensorView &view) {
       fmt::join(view.shape.begin(), view.shape.begin() + view.rank, ", "));
 }
 
+std::optional<std::string> objectionTo(const TensorView &view) {
+  if (reinterpret_cast<std::uintptr_t>(view.data) & (sizeOf(view.dtype) - 1))
+    return "is not aligned to the size of its elements";
+  for (std::int64_t extent : std::span(view.shape).first(view.rank))
+    if (extent < 0 || extent > INT32_MAX)
+      return fmt::format("has an axis of {}; the limit is {}", extent,
+                         INT32_MAX);
+  return std::nullopt;
+}
+
 std::optional<std::string> objectionTo(const TensorView &given,
                                        const TensorView &wanted,
                                        const Plan::Allocation &allocation) {

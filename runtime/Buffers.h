@@ -47,6 +47,8 @@ private:
 /// For a workspace that is the caller's.
 Expected<> requireAligned(const void *workspace);
 
+/// Why no kernel can take `view`, if none can.
+std::optional<std::string> objectionTo(const TensorView &view);
 /// Why the caller's `given` cannot be the result `wanted`, if it cannot.
 std::optional<std::string> objectionTo(const TensorView &given,
                                        const TensorView &wanted,

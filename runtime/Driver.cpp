@@ -7,6 +7,9 @@
 
 namespace attile::cuda {
 
+constexpr const char *NeededDriver =
+    "attile needs release 545 or later, and 570 for Blackwell";
+
 static Expected<Driver> openDriver() {
   // Never closed: whoever else uses the GPU shares it.
   void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -19,7 +22,8 @@ static Expected<Driver> openDriver() {
       reinterpret_cast<decltype(driver.member)>(dlsym(library, #symbol));      \
   if (!driver.member)                                                          \
     return fail(ErrorKind::Device,                                             \
-                "NVIDIA's driver is too old: it lacks " #symbol);
+                fmt::format("NVIDIA's driver is too old: it lacks {}; {}",     \
+                            #symbol, NeededDriver));
   ATTILE_DRIVER_FUNCTIONS(ATTILE_FIND)
 #undef ATTILE_FIND
   ATTILE_TRY(driver.check(driver.init(0), "start NVIDIA's driver"));
@@ -36,9 +40,14 @@ tl::unexpected<Failure> Driver::describe(Status status,
                                          const char *action) const {
   const char *text = nullptr;
   errorString(status, &text);
-  return fail(ErrorKind::Device,
-              fmt::format("cannot {}: {} (CUDA error {})", action,
-                          text ? text : "unknown error", status));
+  std::string message = fmt::format("cannot {}: {} (CUDA error {})", action,
+                                    text ? text : "unknown error", status);
+  if (status == UnsupportedPtxVersion)
+    message += fmt::format(". NVIDIA's driver is too old; {}", NeededDriver);
+  if (status == NotInitialized)
+    message += ". A child of fork() cannot use a GPU once its parent has; "
+               "start it with multiprocessing's \"spawn\"";
+  return fail(ErrorKind::Device, std::move(message));
 }
 
 } // namespace attile::cuda

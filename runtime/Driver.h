@@ -29,9 +29,12 @@ using Address = unsigned long long;
 using Status = int;
 
 // Values of the driver's enumerations.
+constexpr Status NotInitialized = 3;
+constexpr Status UnsupportedPtxVersion = 222;
 constexpr int AttributeMultiprocessors = 16;
 constexpr int AttributeCapabilityMajor = 75;
 constexpr int AttributeCapabilityMinor = 76;
+constexpr int AttributeSharedBytes = 97;
 constexpr int FunctionMaxDynamicSharedBytes = 8;
 constexpr int JitErrorLog = 5;
 constexpr int JitErrorLogBytes = 6;

@@ -10,7 +10,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <climits>
 #include <cstring>
 #include <map>
 
@@ -88,16 +87,11 @@ Expected<TensorView> Call::viewOf(std::uint32_t field, bool needsData) const {
                   tensor.rank};
   std::copy_n(tensor.shape, view.rank, view.shape.begin());
   std::copy_n(tensor.strides, view.rank, view.strides.begin());
-  for (std::int64_t extent : std::span(tensor.shape, view.rank)) {
-    if (extent < 0 || extent > INT_MAX)
-      return wrong(
-          fmt::format("has an axis of {}; the limit is {}", extent, INT_MAX));
-    needsData &= extent > 0;
-  }
-  if (needsData && !view.data)
+  if (auto objection = objectionTo(view))
+    return wrong(*objection);
+  if (needsData && !view.data &&
+      !std::count(tensor.shape, tensor.shape + view.rank, 0))
     return wrong("has no data");
-  if (reinterpret_cast<std::uintptr_t>(view.data) % sizeOf(view.dtype))
-    return wrong("is not aligned to the size of its elements");
   return view;
 }
 
@@ -187,15 +181,10 @@ Expected<const GpuKernel *> Call::load(std::span<const Package::Code> codes,
   };
   const KernelImage *best = nullptr;
   int latest = 0;
-  for (const auto &[arch, aligned, image] : codes) {
-    // "sm_90a" runs only on its own architecture, and "sm_80" on later ones
-    // too.
-    int own = std::stoi(arch.substr(std::strlen("sm_")));
-    bool runs =
-        arch.ends_with('a') ? own == gpu.capability() : own <= gpu.capability();
-    if (runs && own > latest && std::ranges::all_of(aligned, isMet))
-      std::tie(best, latest) = std::pair(&image, own);
-  }
+  for (const Package::Code &code : codes)
+    if (code.runsOn(gpu.capability(), gpu.sharedBytes()) &&
+        code.capability() > latest && std::ranges::all_of(code.aligned, isMet))
+      std::tie(best, latest) = std::pair(&code.image, code.capability());
   if (!best)
     return fail(ErrorKind::Device,
                 fmt::format("{} was compiled for {}, but this GPU is sm_{}",

@@ -22,23 +22,49 @@ static tl::unexpected<Failure> cannot(const char *verb,
               fmt::format("cannot {} {}: {}", verb, path.string(), reason));
 }
 
-Expected<std::string> readFile(const std::filesystem::path &path) {
-  File file(std::fopen(path.c_str(), "rbe"), std::fclose);
-  struct stat status{};
-  if (!file || fstat(fileno(file.get()), &status) != 0)
-    return cannot("read", path);
+static File openToRead(const std::filesystem::path &path, int flags,
+                       struct stat &status) {
+  int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | flags);
+  File file(descriptor < 0 ? nullptr : fdopen(descriptor, "rb"), std::fclose);
+  if (file && fstat(descriptor, &status) != 0)
+    file.reset();
+  return file;
+}
+
+static std::optional<std::string>
+readAll(const File &file, std::size_t expected, std::size_t most) {
   // A pipe has no size, so read until a request is cut short.
   std::string contents;
   std::size_t size = 0;
-  for (std::size_t room = status.st_size + 1; size == contents.size();
+  for (std::size_t room = expected + 1; size == contents.size() && size < most;
        room *= 2) {
-    contents.resize(room);
-    size += std::fread(contents.data() + size, 1, room - size, file.get());
+    contents.resize(std::min(room, most));
+    size += std::fread(contents.data() + size, 1, contents.size() - size,
+                       file.get());
   }
   if (std::ferror(file.get()))
-    return cannot("read", path);
+    return std::nullopt;
   contents.resize(size);
   return contents;
+}
+
+Expected<std::string> readFile(const std::filesystem::path &path,
+                               std::size_t most) {
+  struct stat status{};
+  File file = openToRead(path, 0, status);
+  if (auto contents = file ? readAll(file, status.st_size, most) : std::nullopt)
+    return std::move(*contents);
+  return cannot("read", path);
+}
+
+std::optional<std::string> readOwnFile(const std::filesystem::path &path) {
+  // The open file is judged, since its name may come to mean another.
+  struct stat status{};
+  File file = openToRead(path, O_NOFOLLOW | O_NONBLOCK, status);
+  if (!file || !S_ISREG(status.st_mode) || status.st_uid != geteuid() ||
+      (status.st_mode & (S_IWGRP | S_IWOTH)))
+    return std::nullopt;
+  return readAll(file, status.st_size, SIZE_MAX);
 }
 
 /// Writes `parts` to `descriptor`, and closes it.
@@ -71,7 +97,7 @@ Expected<> replaceFile(const std::filesystem::path &path,
     target = path;
   std::filesystem::path draft =
       target.parent_path() /
-      fmt::format(".attile-{}-{:08x}", getpid(), std::random_device()());
+      fmt::format("{}{}-{:08x}", DraftPrefix, getpid(), std::random_device()());
   int descriptor =
       open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   if (descriptor < 0)

@@ -19,7 +19,7 @@ namespace {
 constexpr std::size_t RecordsPerPage = 256;
 
 /// While a graph is captured the driver refuses, on any thread, calls that it
-/// cannot replay. Loading code and pinning memory need no replay.
+/// cannot replay. Those that do not touch the captured stream need no replay.
 class OutsideCapture {
 public:
   explicit OutsideCapture(const cuda::Driver &driver) : driver(driver) {
@@ -110,6 +110,7 @@ Expected<> Gpu::open(int index) {
   for (auto [value, attribute] :
        {std::pair(&major, cuda::AttributeCapabilityMajor),
         std::pair(&minor, cuda::AttributeCapabilityMinor),
+        std::pair(&sharedLimit, cuda::AttributeSharedBytes),
         std::pair(&multiprocessorCount, cuda::AttributeMultiprocessors)})
     ATTILE_TRY(check(driver.getAttribute(value, attribute, device)));
   computeCapability = 10 * major + minor;
@@ -140,7 +141,8 @@ Expected<const GpuKernel *> Gpu::load(KernelImage image) {
                    "assemble the kernel");
   if (!loaded)
     return fail(ErrorKind::Device,
-                fmt::format("{}\n{}", loaded.error().message, log.c_str()));
+                fmt::format("{}{}{}", loaded.error().message,
+                            log[0] ? "\n" : "", log.c_str()));
 
   GpuKernel kernel{std::move(image), {module, driver.unloadModule}};
   ATTILE_TRY(driver.check(
@@ -227,6 +229,7 @@ Expected<> Gpu::Queue::takeFault() {
   if (!isReady(*faults.record)) [[likely]]
     return {};
   // Threads that are still running would fill the record again.
+  OutsideCapture outside(gpu.driver);
   int capturing = 0;
   if (gpu.driver.isCapturing(stream, &capturing) == 0 && !capturing)
     ATTILE_TRY(wait());
@@ -276,13 +279,16 @@ Expected<> Gpu::Queue::fill(void *data, std::size_t count, int size,
 }
 
 Expected<std::shared_ptr<void>> Gpu::Queue::allocate(std::size_t bytes) {
+  OutsideCapture outside(gpu.driver);
   cuda::Address address = 0;
-  ATTILE_TRY(gpu.driver.check(
-      gpu.driver.allocate(&address, std::max<std::size_t>(bytes, 1), stream),
-      "allocate GPU memory"));
+  if (cuda::Status status = gpu.driver.allocate(
+          &address, std::max<std::size_t>(bytes, 1), stream))
+    ATTILE_TRY(gpu.driver.check(
+        status, fmt::format("allocate {} bytes of GPU memory", bytes).c_str()));
   return std::shared_ptr<void>(reinterpret_cast<void *>(address),
                                [&gpu = gpu, stream = stream](void *data) {
                                  ContextScope scope(gpu);
+                                 OutsideCapture outside(gpu.driver);
                                  gpu.driver.release(addressOf(data), stream);
                                });
 }

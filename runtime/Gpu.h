@@ -45,6 +45,8 @@ public:
   /// The compute capability: 90 for an H100.
   int capability() const { return computeCapability; }
   int multiprocessors() const { return multiprocessorCount; }
+  /// The most shared memory that a block may have.
+  int sharedBytes() const { return sharedLimit; }
   /// Enough blocks of any size to fill it, for a grid that only it can count.
   int ampleBlocks() const { return 8 * multiprocessorCount; }
 
@@ -84,6 +86,7 @@ private:
   cuda::Context context = nullptr;
   int computeCapability = 0;
   int multiprocessorCount = 0;
+  int sharedLimit = 0;
 
   std::mutex mutex;
   std::deque<GpuKernel> kernels;

@@ -7,13 +7,17 @@
 #include "runtime/ImageJson.h"
 
 #include <fmt/format.h>
-#include <sys/stat.h>
-#include <unistd.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <cstdlib>
 
+namespace fs = std::filesystem;
+
 namespace attile {
+
+/// The user may name a folder that holds other files too.
+constexpr std::string_view Extension = ".attile-image";
 
 static std::string headerOf(std::string_view key, std::string_view body) {
   return fmt::format(
@@ -21,24 +25,48 @@ static std::string headerOf(std::string_view key, std::string_view body) {
       crc32_z(0, reinterpret_cast<const Bytef *>(body.data()), body.size()));
 }
 
-std::filesystem::path ImageCache::defaultFolder() {
+fs::path ImageCache::defaultFolder() {
   if (const char *chosen = std::getenv("ATTILE_CACHE_DIR"))
     return chosen;
   if (const char *caches = std::getenv("XDG_CACHE_HOME"); caches && *caches)
-    return std::filesystem::path(caches) / "attile";
+    return fs::path(caches) / "attile";
   if (const char *home = std::getenv("HOME"); home && *home)
-    return std::filesystem::path(home) / ".cache" / "attile";
+    return fs::path(home) / ".cache" / "attile";
   return {};
 }
 
+fs::path ImageCache::pathOf(std::string_view key) const {
+  return folder / std::string(key).append(Extension);
+}
+
+void ImageCache::prune() const {
+  std::vector<std::tuple<fs::file_time_type, std::uintmax_t, fs::path>> entries;
+  auto abandoned = fs::file_time_type::clock::now() - std::chrono::hours(1);
+  std::error_code error;
+  for (fs::directory_iterator file(folder, error), end; file != end;
+       file.increment(error)) {
+    // Another process may have just removed it.
+    std::uintmax_t bytes = file->file_size(error);
+    if (error)
+      continue;
+    fs::file_time_type used = file->last_write_time(error);
+    std::string name = file->path().filename();
+    if (name.ends_with(Extension))
+      entries.emplace_back(used, bytes, file->path());
+    else if (name.starts_with(DraftPrefix) && used < abandoned)
+      fs::remove(file->path(), error);
+  }
+  std::ranges::sort(entries, std::greater());
+  std::uintmax_t total = 0;
+  for (const auto &[used, bytes, path] : entries)
+    if (total += bytes; total > capacity)
+      fs::remove(path, error);
+}
+
 std::optional<KernelImage> ImageCache::find(std::string_view key) const {
-  std::filesystem::path path = folder / key;
-  struct stat status{};
-  if (folder.empty() || lstat(path.c_str(), &status) != 0 ||
-      !S_ISREG(status.st_mode) || status.st_uid != geteuid() ||
-      (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)
-    return std::nullopt;
-  Expected<std::string> entry = readFile(path);
+  fs::path path = pathOf(key);
+  std::optional<std::string> entry =
+      folder.empty() ? std::nullopt : readOwnFile(path);
   if (!entry)
     return std::nullopt;
   std::string_view text = *entry;
@@ -46,6 +74,8 @@ std::optional<KernelImage> ImageCache::find(std::string_view key) const {
   std::string_view body = text.substr(split);
   if (text.substr(0, split) != headerOf(key, body))
     return std::nullopt;
+  std::error_code ignored;
+  fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
   return nlohmann::json::from_cbor(body).get<KernelImage>();
 }
 
@@ -53,16 +83,16 @@ void ImageCache::insert(std::string_view key, const KernelImage &image) const {
   if (folder.empty())
     return;
   std::error_code error;
-  if (std::filesystem::create_directories(folder, error))
-    std::filesystem::permissions(folder, std::filesystem::perms::owner_all,
-                                 error);
+  if (fs::create_directories(folder, error))
+    fs::permissions(folder, fs::perms::owner_all, error);
   // Whatever is there was a miss. It may be a link, which must not be followed.
-  std::filesystem::remove(folder / key, error);
+  fs::remove(pathOf(key), error);
   std::string body;
   nlohmann::json::to_cbor(nlohmann::json(image), body);
   std::string header = headerOf(key, body);
-  (void)replaceFile(folder / key, std::array<std::string_view, 2>{header, body},
+  (void)replaceFile(pathOf(key), std::array<std::string_view, 2>{header, body},
                     0600);
+  prune();
 }
 
 } // namespace attile

@@ -16,8 +16,9 @@ namespace attile {
 class ImageCache {
 public:
   /// With an empty `folder`, nothing is kept.
-  explicit ImageCache(std::filesystem::path folder = defaultFolder())
-      : folder(std::move(folder)) {}
+  explicit ImageCache(std::filesystem::path folder = defaultFolder(),
+                      std::uintmax_t capacity = 512 << 20)
+      : folder(std::move(folder)), capacity(capacity) {}
 
   /// $ATTILE_CACHE_DIR, or else `attile` among the user's caches.
   static std::filesystem::path defaultFolder();
@@ -28,7 +29,13 @@ public:
   void insert(std::string_view key, const KernelImage &image) const;
 
 private:
+  std::filesystem::path pathOf(std::string_view key) const;
+  /// Removes the entries that were used longest ago, down to `capacity` bytes,
+  /// and the drafts of processes that were killed.
+  void prune() const;
+
   std::filesystem::path folder;
+  std::uintmax_t capacity;
 };
 
 } // namespace attile

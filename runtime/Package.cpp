@@ -51,7 +51,32 @@ Expected<Package> Package::decode(std::string_view bytes) {
   if (!bytes.starts_with(Header))
     return fail(ErrorKind::File, "a later release of attile compiled this "
                                  "library, so it needs that one's runtime");
-  return nlohmann::json::from_cbor(bytes.substr(Header.size())).get<Package>();
+  auto damaged = [] {
+    return fail(ErrorKind::File, "this compiled library is damaged");
+  };
+  try {
+    auto package =
+        nlohmann::json::from_cbor(bytes.substr(Header.size())).get<Package>();
+    return package.isSound() ? Expected<Package>(std::move(package))
+                             : damaged();
+  } catch (const nlohmann::json::exception &) {
+    return damaged();
+  }
+}
+
+int Package::Code::capability() const {
+  return std::stoi(arch.substr(std::strlen("sm_")));
+}
+
+bool Package::Code::runsOn(int gpu, int sharedBytes) const {
+  // PTX runs on every later GPU, machine code only within its generation, and
+  // "sm_90a" on no other.
+  int own = capability();
+  bool isAssembled = image.ptx.starts_with("\177ELF");
+  return image.sharedBytes <= sharedBytes &&
+         (arch.ends_with('a')
+              ? own == gpu
+              : own <= gpu && (!isAssembled || own / 10 == gpu / 10));
 }
 
 } // namespace attile

@@ -44,6 +44,11 @@ struct Package {
     std::vector<std::uint32_t> aligned;
     /// Its `ptx` may be a cubin.
     KernelImage image;
+
+    /// 90 for "sm_90a".
+    int capability() const;
+    /// Whether a GPU of that capability and shared memory can run it.
+    bool runsOn(int gpu, int sharedBytes) const;
   };
 
   struct Variant {
@@ -66,6 +71,8 @@ struct Package {
 
   std::string encode() const;
   static Expected<Package> decode(std::string_view bytes);
+  /// Whether each index and enumerator in it names something.
+  bool isSound() const;
 };
 
 } // namespace attile

@@ -34,9 +34,9 @@ bool isAligned(const TensorView &view) {
       reinterpret_cast<std::uintptr_t>(view.data) % Alignment != 0)
     return false;
   for (int axis = 0, size = sizeOf(view.dtype); axis < last; ++axis) {
-    std::int64_t bytes = strideOf(view, axis) * size;
-    if (view.shape[axis] == 0 || bytes < 0 || bytes >= StrideLimit ||
-        bytes % Alignment != 0)
+    std::int64_t stride = strideOf(view, axis);
+    if (view.shape[axis] == 0 || stride < 0 || stride >= StrideLimit / size ||
+        stride * size % Alignment != 0)
       return false;
   }
   return true;

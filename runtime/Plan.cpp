@@ -43,13 +43,16 @@ std::optional<std::uint32_t> Plan::findFunction(std::string_view name) {
   return found - FloatFunctions.begin();
 }
 
+std::size_t Plan::functionCount() { return FloatFunctions.size(); }
+
 static int64_t bits(double value) { return std::bit_cast<int64_t>(value); }
 static double real(int64_t value) { return std::bit_cast<double>(value); }
 
-/// Earlier checks and guards keep `divisor` from being zero.
+/// Earlier checks and guards keep `divisor` from being zero, unless the plan is
+/// damaged.
 static int64_t floorDivide(int64_t dividend, int64_t divisor) {
-  if (divisor == -1)
-    return -static_cast<uint64_t>(dividend);
+  if (divisor == -1 || divisor == 0)
+    return static_cast<uint64_t>(dividend) * divisor;
   return dividend / divisor -
          (dividend % divisor != 0 && (dividend < 0) != (divisor < 0));
 }
@@ -192,7 +195,8 @@ TensorView Evaluation::allocation(std::size_t index) const {
   const Plan::Allocation &allocation = plan->allocations[index];
   TensorView tensor{.dtype = allocation.dtype,
                     .rank = static_cast<int>(allocation.shape.size())};
-  int64_t stride = 1;
+  // Unsigned, since a shape that is too big is refused only afterwards.
+  uint64_t stride = 1;
   for (int axis = tensor.rank - 1; axis >= 0; --axis) {
     tensor.shape[axis] = registers[allocation.shape[axis]];
     tensor.strides[axis] = stride;
@@ -215,16 +219,18 @@ std::optional<int64_t> Evaluation::points(std::size_t launch) const {
 
 TensorView Evaluation::viewOf(const TensorView &tensor,
                               const Plan::View &view) const {
-  int64_t offset = 0;
-  for (int axis = 0; axis < tensor.rank; ++axis)
-    offset += registers[view.origin[axis]] * tensor.strides[axis];
-  TensorView result{.data = static_cast<char *>(tensor.data) +
-                            offset * sizeOf(tensor.dtype),
-                    .dtype = tensor.dtype};
+  // In integers that wrap: a tensor may have no data, and an axis of one
+  // element any step.
+  auto scaled = [&](Plan::Register count, std::size_t axis) {
+    return static_cast<uint64_t>(registers[count]) * tensor.strides[axis];
+  };
+  auto address = reinterpret_cast<std::uintptr_t>(tensor.data);
+  for (std::size_t axis = 0; axis < view.origin.size(); ++axis)
+    address += scaled(view.origin[axis], axis) * sizeOf(tensor.dtype);
+  TensorView result{reinterpret_cast<void *>(address), tensor.dtype};
   for (auto [source, extent, step] : view.axes) {
     result.shape[result.rank] = registers[extent];
-    result.strides[result.rank++] =
-        source < 0 ? 0 : registers[step] * tensor.strides[source];
+    result.strides[result.rank++] = source < 0 ? 0 : scaled(step, source);
   }
   return result;
 }

@@ -77,6 +77,7 @@ struct Plan {
 
   /// The number of a `FloatFunction`, such as "sqrt", if there is one.
   static std::optional<std::uint32_t> findFunction(std::string_view name);
+  static std::size_t functionCount();
 
   struct Scalar {
     enum class Type : std::uint8_t { Bool, Int, Float };

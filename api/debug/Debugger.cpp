@@ -2,6 +2,7 @@
 // replays that grid point from its start, and undoes its stores afterwards.
 
 #include "api/debug/Replay.h"
+#include "runtime/Text.h"
 
 #include <fmt/format.h>
 
@@ -15,15 +16,8 @@ using namespace debug;
 using Reason = Debugger::Stop::Reason;
 using Form = Tracing::Question::Form;
 
-constexpr std::int64_t Never = std::numeric_limits<std::int64_t>::max();
-
 [[noreturn]] static void refuse(const std::string &message) {
   throw Error(ErrorKind::Value, message);
-}
-
-static std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
 }
 
 class Debugger::State {
@@ -400,7 +394,7 @@ const Debugger::Breakpoint *Debugger::addBreakpoint(const std::string &text,
   State::Trigger trigger;
   std::string padded = " " + text + " ";
   std::size_t split = padded.find(" if ");
-  std::string_view where = trimmed(std::string_view(padded).substr(0, split));
+  std::string where = trimmed(std::string_view(padded).substr(0, split));
   if (split != std::string::npos)
     trigger.condition = trimmed(std::string_view(padded).substr(split + 4));
   if (trigger.condition.empty() &&
@@ -436,7 +430,7 @@ const Debugger::Breakpoint *Debugger::addBreakpoint(const std::string &text,
 
 std::pair<const std::byte *, DType>
 Debugger::State::addressOf(const std::string &text) {
-  std::string_view element = trimmed(text);
+  std::string element = trimmed(text);
   const Named *found = nullptr;
   std::vector<std::string_view> names;
   for (const Named &named : replay.tensors()) {

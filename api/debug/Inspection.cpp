@@ -3,19 +3,13 @@
 
 #include "api/debug/Inspection.h"
 
+#include "api/Programs.h"
 #include "api/debug/Replay.h"
 #include "runtime/Try.h"
 
 #include <fmt/format.h>
 
-#include <dlfcn.h>
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
-
-#include <csignal>
-#include <filesystem>
 
 namespace attile::debug {
 
@@ -37,45 +31,6 @@ Settings Settings::read() {
   return settings;
 }
 
-/// The `attile` command, which is installed in bin/ beside this library's lib/.
-static std::string commandPath() {
-  Dl_info library{};
-  dladdr(reinterpret_cast<void *>(&commandPath), &library);
-  return std::filesystem::path(library.dli_fname).parent_path() /
-         "../bin/attile";
-}
-
-/// Runs the command on `terminal`, or with -1 on this process's own streams.
-/// Returns its status.
-static int runCommand(std::vector<std::string> words, int terminal) {
-  std::vector<char *> argv;
-  argv.reserve(words.size() + 1);
-  for (std::string &word : words)
-    argv.push_back(word.data());
-  argv.push_back(nullptr);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  for (int stream = 0; stream < 3 && terminal >= 0; ++stream)
-    posix_spawn_file_actions_adddup2(&actions, terminal, stream);
-  pid_t child = 0;
-  std::string path = commandPath();
-  int error = posix_spawn(&child, path.c_str(), &actions, nullptr, argv.data(),
-                          environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0)
-    throw Error(ErrorKind::File,
-                fmt::format("cannot start {}: {}", path, std::strerror(error)));
-  // Ctrl-C is for the debugger meanwhile.
-  struct sigaction ignore{}, previous{};
-  ignore.sa_handler = SIG_IGN;
-  sigaction(SIGINT, &ignore, &previous);
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
-  }
-  sigaction(SIGINT, &previous, nullptr);
-  return WIFEXITED(status) ? WEXITSTATUS(status) : 1;
-}
-
 /// Returns the command's status. `where` is blamed if there is no terminal.
 static int openDebugger(const SavedCall &call, std::vector<std::string> words,
                         bool needsTerminal, const std::string &where) {
@@ -90,16 +45,11 @@ static int openDebugger(const SavedCall &call, std::vector<std::string> words,
                 where + "there is no terminal for the debugger. ATTILE_DEBUG=0 "
                         "runs on, and ATTILE_DUMP=FOLDER saves the call for "
                         "`attile debug`");
-  std::string folder = std::filesystem::temp_directory_path() / "attile-XXXXXX";
-  if (!mkdtemp(folder.data()))
-    throw Error(ErrorKind::File, fmt::format("cannot make {}: {}", folder,
-                                             std::strerror(errno)));
-  std::shared_ptr<void> cleanUp(nullptr, [&](void *) {
-    std::error_code ignored;
-    std::filesystem::remove_all(folder, ignored);
-  });
-  words.insert(words.begin(), {"attile", "debug", call.writeIn(folder)});
-  return runCommand(std::move(words), terminal ? fileno(terminal.get()) : -1);
+  ScratchFolder folder;
+  words.insert(words.begin(), {libraryFolder() / "../bin/attile", "debug",
+                               call.writeIn(folder.path)});
+  return runProgram(std::move(words), "which is the debugger",
+                    terminal ? fileno(terminal.get()) : -1);
 }
 
 /// Opens the debugger if the call comes to `breakpoint()` or to `wanted`.

@@ -11,10 +11,8 @@
 #ifndef ATTILE_API_DEBUG_REPLAY_H
 #define ATTILE_API_DEBUG_REPLAY_H
 
-#include "api/Call.h"
-#include "api/Debugging.h"
+#include "api/debug/Tensors.h"
 #include "frontend/Tracing.h"
-#include "interpreter/checks/Shadow.h"
 
 #include <map>
 
@@ -24,30 +22,7 @@ using frontend::Probe;
 using frontend::Tracing;
 using interpreter::Access;
 
-/// `call`, with copies on `device` of the tensors that are elsewhere or that it
-/// may write. Tensors that overlap still do.
-SavedCall snapshot(SavedCall call, Device device = {}, void *stream = nullptr);
-
-/// One of a call's tensors.
-struct Named {
-  std::string name;
-  Tensor tensor;
-  bool isArgument, isOutput, isFilled;
-};
-
-/// The arguments, and then the allocations, whose memory is `buffers`.
-std::vector<Named> tensorsOf(const Kernel &kernel, const Binding &binding,
-                             const Plan &plan,
-                             std::span<const TensorView> buffers);
-std::vector<interpreter::Extent> extentsOf(std::span<const Named> tensors);
-
-/// Row-major copies.
-Tensor denseCopyOf(const Tensor &tensor);
-Tensor tensorOf(const interpreter::Elements &value);
-std::string valueText(DType dtype, const std::byte *address);
-/// "[2, 5]", for the element at a row-major position.
-std::string indexText(std::span<const std::int64_t> shape,
-                      std::int64_t position);
+constexpr std::int64_t Never = INT64_MAX;
 
 class Replay {
 public:
@@ -105,8 +80,6 @@ public:
   /// Completes the launch on all threads, unless its points have all been kept.
   /// Returns the first point that fails.
   std::optional<std::int64_t> finish(std::size_t launch);
-  /// Completes every launch, or throws.
-  void finishAll() { prepare(launches(), 0); }
   /// Says that the caller has run all of `launch` itself.
   void noteFinished(std::size_t launch);
 

@@ -1,11 +1,10 @@
-// Saves calls: in memory, and in files that serve on any machine.
+// Saves calls in files that serve on any machine.
 //
 // After its first line, a file is little-endian words of 64 bits and strings
 // that follow their lengths: the blocks of memory, `processors()`, the kernel,
 // and the arguments. A tensor is a view of a block.
 
-#include "api/Memory.h"
-#include "api/debug/Replay.h"
+#include "api/debug/Tensors.h"
 #include "frontend/Ast.h"
 #include "runtime/Files.h"
 
@@ -15,79 +14,9 @@
 
 namespace attile {
 
+using namespace debug;
+
 constexpr std::string_view Magic = "attile call ", Version = "1\n";
-
-static void forEachTensor(Value &value,
-                          const std::function<void(Tensor &)> &visit) {
-  if (auto *tensor = std::get_if<Tensor>(&value))
-    visit(*tensor);
-  if (auto *tuple = std::get_if<Tuple>(&value))
-    for (Value &item : *tuple)
-      forEachTensor(item, visit);
-}
-
-static std::vector<Bounds> blocksOf(SavedCall call) {
-  std::vector<TensorView> views;
-  for (auto &[name, value] : call.arguments)
-    forEachTensor(value, [&](Tensor &tensor) { views.push_back(tensor); });
-  return mergedBoundsOf(views);
-}
-
-/// A copy of `bytes` that is aligned as `address` is.
-static Tensor blockOf(std::string_view bytes, std::uintptr_t address) {
-  Tensor block = orRaise(allocateLike(address, bytes.size(), {}, nullptr));
-  block.shape[0] = std::ssize(bytes);
-  std::ranges::copy(bytes, static_cast<char *>(block.data));
-  return block;
-}
-
-static std::string_view bytesIn(Bounds bounds) {
-  return {reinterpret_cast<const char *>(bounds.begin),
-          bounds.end - bounds.begin};
-}
-
-static void placeIn(Tensor &tensor, const Tensor &block, std::int64_t offset) {
-  tensor.data = static_cast<std::byte *>(block.data) + offset;
-  tensor.owner = block.owner;
-  tensor.handle = nullptr;
-}
-
-SavedCall debug::snapshot(SavedCall call, Device device, void *stream) {
-  std::vector<Tensor *> tensors, written;
-  for (auto &[name, value] : call.arguments) {
-    auto parameter =
-        std::ranges::find(call.kernel.parameters(), name, &Parameter::name);
-    forEachTensor(value, [&](Tensor &tensor) {
-      tensors.push_back(&tensor);
-      if (parameter != call.kernel.parameters().end() &&
-          parameter->kind == Parameter::Kind::InOut)
-        written.push_back(&tensor);
-    });
-  }
-  Device source = tensors.empty() ? device : tensors[0]->device;
-  // All are chosen before any moves, since a copy may take an old address.
-  std::vector<std::tuple<Tensor *, Tensor, std::uintptr_t>> moves;
-  for (Bounds bounds : blocksOf(call)) {
-    auto isInside = [&](const Tensor *tensor) { return bounds.holds(*tensor); };
-    if (source == device && std::ranges::none_of(written, isInside))
-      continue;
-    std::string_view bytes = bytesIn(bounds);
-    Tensor block = source == device
-                       ? blockOf(bytes, bounds.begin)
-                       : Tensor(const_cast<char *>(bytes.data()), DType::I8,
-                                {std::ssize(bytes)}, source)
-                             .to(device, stream);
-    for (Tensor *tensor : tensors)
-      if (isInside(tensor))
-        moves.emplace_back(tensor, block, bounds.begin);
-  }
-  for (auto &[tensor, block, begin] : moves)
-    placeIn(*tensor, block,
-            reinterpret_cast<std::uintptr_t>(tensor->data) - begin);
-  for (Tensor *tensor : tensors)
-    tensor->device = device;
-  return call;
-}
 
 Arguments SavedCall::named() const {
   return {{}, {arguments.begin(), arguments.end()}};
@@ -147,7 +76,12 @@ struct Reader {
   }
   std::string text() { return std::string(take(word())); }
   SourceText source() {
-    return {text(), text(), static_cast<unsigned>(word())};
+    std::string file = text(), contents = text();
+    std::size_t line = word();
+    // An error's report makes room for every line before it.
+    if (line > frontend::MaxSourceBytes)
+      refuse();
+    return {file, contents, static_cast<unsigned>(line)};
   }
   Function loneFunction(int depth);
   Function moduleFunction();

@@ -1,4 +1,4 @@
-attile_layer(attile-nvptx MLIR
+attile_layer(attile-nvptx MLIR UNITY
   SOURCES
     Barriers.cpp
     Checks.cpp

@@ -9,16 +9,16 @@ using namespace attile;
 using namespace attile::nvptx;
 using sched::ThreadsPerGroup;
 
-static constexpr int64_t ChunkBytes = 16;
+static constexpr int64_t CopyBytes = 16;
 
 void Codegen::emitCpAsync(sched::CopyInOp op) {
   View view = viewOf(op.getView());
   sched::RingType ring = op.getRing().getType();
   int64_t bytes = sched::bytesOf(ring.getElementType()),
-          chunk = ChunkBytes / bytes;
+          chunk = CopyBytes / bytes;
   bool isMatrix = op.getBox().size() == 2;
   // The threads cover a panel's width, or else lie along the one row.
-  int64_t across = isMatrix ? sched::PanelBytes / ChunkBytes : ThreadsPerGroup;
+  int64_t across = isMatrix ? sched::PanelBytes / CopyBytes : ThreadsPerGroup;
   Register number = thread.CreateAnd(thread.id(), ThreadsPerGroup - 1);
   Registers own{thread.CreateMul(thread.CreateURem(number, thread.i32(across)),
                                  thread.i32(chunk))};

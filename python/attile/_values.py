@@ -55,7 +55,8 @@ def simplify(value: Any) -> Any:
     if isinstance(value, list):
         return tuple(value)
     if numpy and isinstance(value, numpy.generic):
-        return value.item()
+        # A long double is its own item.
+        return float(value) if isinstance(value, numpy.floating) else value.item()
     if name := _dtype_name(value) or functions.builtin_name(value):
         return _core.Builtin(name)
     if isinstance(value, types.BuiltinFunctionType) and value.__self__ is math:

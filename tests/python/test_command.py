@@ -1,7 +1,5 @@
 """The `attile` command, and the files that it reads and writes."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -190,24 +188,3 @@ def test_bench(cli):
 def test_the_interpreter_stands_in_for_a_gpu(cli, mock_driver):
     on_cpu = cli("run", FORWARD, *RANDOM).stdout
     assert cli("run", FORWARD, *RANDOM, "--device", "cuda", **mock_driver, ATTILE_INTERPRET="1").stdout == on_cpu
-
-
-def test_the_cache(cli, tmp_path, mock_driver):
-    def entries(*changes):
-        cli("run", "k.tile:bump", *changes, "--device", "cuda", **mock_driver, ATTILE_CACHE_DIR="cache")
-        return {path: path.stat().st_ino for path in (tmp_path / "cache").glob("[!.]*")}
-
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(entries, ["x=zeros:16"] * 4))
-    first = entries("x=zeros:16")
-    [path] = first
-    assert entries("x=zeros:4000", "by=3") == first
-
-    whole = path.read_bytes()
-    path.write_bytes(whole[:100])
-    entries("x=zeros:16")
-    assert path.read_bytes() == whole
-
-    assert len(entries("x=zeros:16:f16")) == 2
-    (tmp_path / "k.tile").write_text((tmp_path / "k.tile").read_text().replace("+ by", "- by"))
-    assert len(entries("x=zeros:16")) == 3

@@ -1,6 +1,7 @@
 #include "tools/attile/Console.h"
 
 #include "runtime/Files.h"
+#include "runtime/Text.h"
 #include "tools/attile/Elements.h"
 #include "tools/attile/Pictures.h"
 #include "tools/attile/TensorFiles.h"
@@ -22,11 +23,6 @@ struct Console::Command {
 
 [[noreturn]] static void refuse(const std::string &message) {
   throw Error(ErrorKind::Value, message);
-}
-
-static std::string trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return std::string(text.substr(0, text.find_last_not_of(" \t\r") + 1));
 }
 
 static int numberIn(const std::string &text, std::optional<int> fallback) {
@@ -150,8 +146,7 @@ void Console::execute(std::string_view given) {
 void Console::runScript(std::string_view text) {
   std::shared_ptr<void> leave(nullptr, [&](void *) { --scripts; });
   ++scripts;
-  if (text.starts_with("\xEF\xBB\xBF"))
-    text.remove_prefix(3);
+  text = withoutByteOrderMark(text);
   while (!text.empty() && request == Request::None) {
     std::size_t end = std::min(text.find_first_of("\r\n"), text.size() - 1);
     std::string line = trimmed(text.substr(0, end + (text[end] != '\n')));

@@ -12,7 +12,7 @@
 
 namespace attile::cli {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 /// The words that give `attile debug` the same call.
 static std::string replayOf(const Options &options) {
@@ -24,10 +24,10 @@ static std::string replayOf(const Options &options) {
   return words;
 }
 
-static Json toJson(const Finding &finding) {
-  Json json{{"kind", finding.kind},
-            {"message", finding.message},
-            {"where", Json::array()}};
+static OrderedJson toJson(const Finding &finding) {
+  OrderedJson json{{"kind", finding.kind},
+                   {"message", finding.message},
+                   {"where", OrderedJson::array()}};
   for (const auto &[file, line, column] : finding.where)
     json["where"].push_back(
         {{"file", file}, {"line", line}, {"column", column}});
@@ -36,7 +36,7 @@ static Json toJson(const Finding &finding) {
   if (const std::optional<Place> &place = finding.place) {
     json["launch"] = place->position.launch;
     json["point"] = place->position.point;
-    json["indices"] = Json::object();
+    json["indices"] = OrderedJson::object();
     for (const Place::Index &index : place->indices)
       json["indices"][index.name] = index.start;
     json["command"] = finding.command;
@@ -45,9 +45,9 @@ static Json toJson(const Finding &finding) {
 }
 
 static int report(const Options &options, const std::vector<Finding> &findings,
-                  Json json = Json::object()) {
+                  OrderedJson json = OrderedJson::object()) {
   json["version"] = 1;
-  json["findings"] = Json::array();
+  json["findings"] = OrderedJson::array();
   for (const Finding &finding : findings)
     if (options.json)
       json["findings"].push_back(toJson(finding));
@@ -55,7 +55,7 @@ static int report(const Options &options, const std::vector<Finding> &findings,
       fmt::print("{}\n", finding.report);
   if (options.json)
     fmt::print("{}\n",
-               json.dump(2, ' ', false, Json::error_handler_t::replace));
+               json.dump(2, ' ', false, OrderedJson::error_handler_t::replace));
   else if (findings.empty())
     fmt::print("no findings\n");
   return findings.empty() ? 0 : 1;
@@ -113,7 +113,7 @@ int diff(const Options &options) {
   }
   Difference difference = attile::diff(call, how);
 
-  Json outputs = Json::array();
+  OrderedJson outputs = OrderedJson::array();
   for (const Difference::Pair &pair : difference.outputs) {
     outputs.push_back({{"name", pair.name},
                        {"wrong", pair.wrong},

@@ -12,7 +12,7 @@ namespace attile::cli {
 using Archive = std::unique_ptr<zip_t, void (*)(zip_t *)>;
 using Source = std::unique_ptr<zip_source_t, void (*)(zip_source_t *)>;
 
-static Source sourceOf(std::string_view bytes) {
+static Source bufferOf(std::string_view bytes) {
   Source source(
       zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr),
       zip_source_free);
@@ -49,7 +49,7 @@ static std::string extract(zip_t *archive, const std::string &member,
 
 TensorFile openNpz(std::string bytes, const std::string &path) {
   auto kept = std::make_shared<std::string>(std::move(bytes));
-  std::shared_ptr<zip_t> archive = open(sourceOf(*kept), ZIP_RDONLY, path);
+  std::shared_ptr<zip_t> archive = open(bufferOf(*kept), ZIP_RDONLY, path);
   TensorFile file;
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i)
     if (const char *name = zip_get_name(archive.get(), i, 0);
@@ -66,10 +66,10 @@ void writeNpz(const std::string &path, const NamedTensors &tensors) {
   if (tensors.empty())
     refuse(path, "the kernel has no tensor to write");
   std::deque<std::string> members;
-  Source whole = sourceOf({});
+  Source whole = bufferOf({});
   Archive archive = open(whole, ZIP_TRUNCATE, path);
   for (const auto &[name, tensor] : tensors) {
-    Source member = sourceOf(members.emplace_back(formatNpy(tensor)));
+    Source member = bufferOf(members.emplace_back(formatNpy(tensor)));
     zip_int64_t index = zip_file_add(archive.get(), (name + ".npy").c_str(),
                                      member.get(), ZIP_FL_ENC_UTF_8);
     if (index < 0)

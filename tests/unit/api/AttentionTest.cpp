@@ -1,6 +1,7 @@
 // Python's tests cover what attention computes. These cover how C++ reaches it.
 
 #include "api/Attention.h"
+#include "tests/unit/runtime/MockDriver.h"
 
 #include <gmock/gmock.h>
 
@@ -76,6 +77,93 @@ TEST_F(AttentionTest, TheBackwardPassFillsTheCallersMemory) {
   EXPECT_THAT(valuesOf(call.results[2]), isNear({0.75, 0.75, 0.75, 0.75}));
   EXPECT_THAT(valuesOf(call.results[3]),
               isNear({-1.125, -0.375, 0.375, 1.125}));
+}
+
+/// Before any test opens the GPU. With few, blocks must draw their work.
+[[maybe_unused]] const int processors = mock::state().processors = 2;
+
+/// The same probe in the simulator, with a length for each sequence.
+class StreamsTest : public testing::Test {
+protected:
+  static constexpr int Batch = 5, Keys = 8, Queries = 40, Dim = 8;
+  using Lengths = std::array<std::int32_t, Batch>;
+
+  StreamsTest() {
+    setenv("ATTILE_CACHE_DIR", "", 1);
+    driver.simulating = true;
+    std::fill_n(static_cast<float *>(q.data), q.elements(), 0);
+    for (int i = 0; i < v.elements(); ++i)
+      static_cast<float *>(v.data)[i] = i / Dim % Keys + 1;
+  }
+  ~StreamsTest() override {
+    driver.simulating = driver.capturing = false;
+    driver.mostAllocations = INT_MAX;
+    driver.graph.clear();
+  }
+
+  Tensor attend(void *stream) const {
+    return attention(q, v, v, {.kvLengths = lengths, .tf32 = true},
+                     {.stream = stream})
+        .tensor("out");
+  }
+  std::pair<Tensor, std::vector<std::function<int()>>> capture(void *stream) {
+    driver.capturing = true;
+    Tensor out = attend(stream);
+    driver.capturing = false;
+    return {out, std::exchange(driver.graph, {})};
+  }
+  void setLengths(Lengths values) const {
+    *static_cast<Lengths *>(lengths.data) = values;
+  }
+  static void expectLengths(const Tensor &out, Lengths values) {
+    for (int i = 0; i < out.elements(); ++i)
+      ASSERT_NEAR(static_cast<float *>(out.data)[i],
+                  (values[i / (Queries * Dim)] + 1) / 2.0, 1e-3)
+          << i;
+  }
+
+  mock::State &driver = mock::state();
+  Tensor q = Tensor::empty(DType::F32, {Batch, Queries, 1, Dim}, {0}),
+         v = Tensor::empty(DType::F32, {Batch, Keys, 1, Dim}, {0}),
+         lengths = Tensor::empty(DType::I32, {Batch}, {0});
+  int first = 0, second = 0;
+};
+
+TEST_F(StreamsTest, AGraphReplaysWithNewLengths) {
+  auto [out, graph] = capture(&first);
+  for (Lengths values : {Lengths{8, 1, 2, 3, 4}, Lengths{5, 6, 7, 8, 1}}) {
+    setLengths(values);
+    for (const auto &work : graph)
+      ASSERT_EQ(work(), 0);
+    expectLengths(out, values);
+  }
+}
+
+TEST_F(StreamsTest, CallsThatOverlapShareNoCounter) {
+  setLengths({8, 1, 2, 3, 4});
+  auto [one, early] = capture(&first);
+  auto [other, late] = capture(&second);
+  ASSERT_EQ(early.size(), late.size());
+  // Both counters are cleared before either kernel starts.
+  for (std::size_t i = 0; i < early.size(); ++i)
+    ASSERT_EQ(early[i]() | late[i](), 0);
+  expectLengths(one, {8, 1, 2, 3, 4});
+  expectLengths(other, {8, 1, 2, 3, 4});
+}
+
+TEST_F(StreamsTest, ExhaustedMemoryLeaksNothingAndPasses) {
+  setLengths({8, 1, 2, 3, 4});
+  int before = driver.liveAllocations;
+  // The output, the log-sum-exp and the workspace.
+  for (int room = 0; room < 3; ++room) {
+    driver.mostAllocations = before + room;
+    EXPECT_THAT(
+        [&] { attend(&first); },
+        ThrowsMessage<Error>(HasSubstr("bytes of GPU memory: out of memory")));
+    EXPECT_EQ(driver.liveAllocations, before);
+  }
+  driver.mostAllocations = before + 3;
+  expectLengths(attend(&first), {8, 1, 2, 3, 4});
 }
 
 TEST(Prefix, IsTheStartOfTheLastAxis) {

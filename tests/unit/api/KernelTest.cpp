@@ -62,6 +62,7 @@ TEST_F(KernelTest, TakesDLPack) {
                 &shape,      &stride,     12};
   Tensor y = affine({{view}}).tensor();
   EXPECT_THAT(valuesOf(y.toDLPack()), ElementsAre(9, 5));
+  EXPECT_EQ(Tensor(data.data(), DType::F32, {0}).toDLPack().data, nullptr);
   view.dtype.bits = 64;
   EXPECT_THAT([&] { affine({{view}}); },
               ThrowsMessage<Error>(HasSubstr("64 bits")));

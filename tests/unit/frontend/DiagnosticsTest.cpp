@@ -145,7 +145,7 @@ TEST(Diagnostics, NamesAndCalls) {
       {"$zeros(4, shape=4)", "was given 'shape' twice", Type},
       {"$exp(1, 2)", "takes at most 1 positional argument, but was given 2",
        Type},
-      {"def f(): return $f()\nf()", "does 'f' call itself without end?"},
+      {"def f(): return $f()\nf()", "the limit is 48. Does 'f' call itself"},
       {"x.$shape = 1", "cannot be assigned to"},
   });
 }
@@ -190,7 +190,7 @@ TEST(Diagnostics, HostPart) {
       {"a = 'bshd'.$index('t')", "t is not in bshd", Value},
       {"$for a in n: pass", "must be a tuple, range(...) or tiles(...)", Type},
       {"$for a in range(2000): pass", "cannot unroll 2000 iterations", Value},
-      {"while $True: pass", "does a loop never end?"},
+      {"while $True: pass", "the limit is 200000"},
       {"a = (1,)\nwhile True: a = $(a, a)", "at most 1024 items", Value},
       {"a = 'a'\nwhile True: a $+= a", "this string is too long", Value},
       {"$return x.T", "cannot return a view of x"},

@@ -38,6 +38,10 @@ constexpr bool agree(Status (*)(Ours...), CUresult (*)(Theirs...)) {
   static_assert(std::string_view(#symbol) == ATTILE_EXPANDED(symbol));
 ATTILE_DRIVER_FUNCTIONS(ATTILE_CHECK)
 
+static_assert(NotInitialized == CUDA_ERROR_NOT_INITIALIZED);
+static_assert(UnsupportedPtxVersion == CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
+static_assert(AttributeSharedBytes ==
+              CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
 static_assert(AttributeMultiprocessors ==
               CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 static_assert(AttributeCapabilityMajor ==

@@ -2,11 +2,14 @@
 
 #include "runtime/Driver.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <utility>
@@ -27,18 +30,24 @@ using namespace attile::cuda;
 
 namespace {
 
-constexpr Status InvalidValue = 1, InvalidDevice = 101, InvalidContext = 201,
-                 InvalidPtx = 218, NotFound = 500, LaunchFailed = 719,
-                 Capturing = 900;
+constexpr Status InvalidValue = 1, OutOfMemory = 2, NoDevice = 100,
+                 InvalidDevice = 101, InvalidContext = 201, InvalidPtx = 218,
+                 NotFound = 500, LaunchFailed = 719, Capturing = 900;
+
+constexpr int SharedBytes = 227 << 10;
 
 CUctx_st primary;
 thread_local int pushed = 0;
 thread_local int captureMode = 0;
-/// A program that cannot call `mockSimulate` is run with this variable.
-int simulatedProcessors = std::getenv("MOCK_SIMULATE") ? 3 : 0;
+pid_t initializedBy = 0;
 std::mutex allocationsMutex;
 /// Where each allocation starts, by where it ends.
 std::map<Address, Address> allocations;
+
+bool has(std::string_view trouble) {
+  const char *own = std::getenv("MOCK_TROUBLE");
+  return own && own == trouble;
+}
 
 void *allocate(std::size_t bytes) {
   void *data = nullptr;
@@ -72,7 +81,21 @@ Status simulate(const std::string &ptx, simulator::Launch launch) {
 }
 
 /// The status of a call that needs a context.
-Status inContext() { return pushed > 0 ? 0 : InvalidContext; }
+Status inContext() {
+  if (initializedBy != getpid())
+    return NotInitialized;
+  return pushed > 0 ? 0 : InvalidContext;
+}
+
+/// Does a stream's `work` now, or adds it to the graph.
+Status enqueue(std::function<Status()> work) {
+  if (Status status = inContext())
+    return status;
+  if (!mock::state().capturing)
+    return work();
+  mock::state().graph.push_back(std::move(work));
+  return 0;
+}
 
 /// The status of a call that a captured graph could not replay.
 Status outsideCapture() {
@@ -85,15 +108,18 @@ Status fillRows(Address address, std::size_t pitch, T value, std::size_t width,
                 std::size_t height) {
   if (address == 0 || address % sizeof(T) != 0)
     return InvalidValue;
-  for (std::size_t row = 0; row < height; ++row)
-    std::fill_n(reinterpret_cast<T *>(address + row * pitch), width, value);
-  return inContext();
+  return enqueue([=] {
+    for (std::size_t row = 0; row < height; ++row)
+      std::fill_n(reinterpret_cast<T *>(address + row * pitch), width, value);
+    return 0;
+  });
 }
 
 } // namespace
 
 mock::State &mock::state() {
-  static State state;
+  bool simulating = std::getenv("MOCK_SIMULATE");
+  static State state{simulating ? 3 : 132, simulating};
   return state;
 }
 
@@ -105,12 +131,20 @@ extern "C" {
 #define ATTILE_DECLARE(member, symbol, ...) Status symbol(__VA_ARGS__);
 ATTILE_DRIVER_FUNCTIONS(ATTILE_DECLARE)
 
-void mockSimulate(int processors) { simulatedProcessors = processors; }
+void mockSimulate(int processors) {
+  mock::state().processors = processors;
+  mock::state().simulating = true;
+}
 
-Status cuInit(unsigned flags) { return flags ? InvalidValue : 0; }
+Status cuInit(unsigned flags) {
+  initializedBy = initializedBy ? initializedBy : getpid();
+  return flags ? InvalidValue : has("no GPU") ? NoDevice : 0;
+}
 
-Status cuGetErrorString(Status, const char **text) {
-  *text = "the mock refuses";
+Status cuGetErrorString(Status status, const char **text) {
+  *text = status == OutOfMemory ? "out of memory"
+          : status == NoDevice  ? "no CUDA-capable device is detected"
+                                : "the mock refuses";
   return 0;
 }
 
@@ -120,10 +154,12 @@ Status cuDeviceGet(int *device, int index) {
 }
 
 Status cuDeviceGetAttribute(int *value, int attribute, int) {
-  *value = attribute == AttributeMultiprocessors
-               ? simulatedProcessors ? simulatedProcessors : 132
-           : attribute == AttributeCapabilityMajor ? 9
-                                                   : 0;
+  *value =
+      std::map<int, int>{{AttributeMultiprocessors, mock::state().processors},
+                         {AttributeCapabilityMajor, has("old GPU") ? 7 : 9},
+                         {AttributeCapabilityMinor, 0},
+                         {AttributeSharedBytes, SharedBytes}}
+          .at(attribute);
   return 0;
 }
 
@@ -168,6 +204,8 @@ Status cuModuleLoadDataEx(Module *module, const void *image, unsigned count,
                           int *options, void **values) {
   if (Status status = outsideCapture())
     return status;
+  if (has("old driver"))
+    return UnsupportedPtxVersion;
   std::string ptx = static_cast<const char *>(image);
   if (ptx.find(".entry") != std::string::npos) {
     *module = new CUmod_st{{std::move(ptx)}};
@@ -197,7 +235,7 @@ Status cuModuleGetFunction(Function *function, Module module,
 }
 
 Status cuFuncSetAttribute(Function function, int attribute, int value) {
-  if (attribute != FunctionMaxDynamicSharedBytes || value > (227 << 10))
+  if (attribute != FunctionMaxDynamicSharedBytes || value > SharedBytes)
     return InvalidValue;
   function->sharedLimit = value;
   return inContext();
@@ -211,8 +249,17 @@ Status cuLaunchKernel(Function function, unsigned x, unsigned y, unsigned z,
       y * z * threadsY * threadsZ != 1 ||
       std::cmp_greater(sharedBytes, function->sharedLimit))
     return InvalidValue;
-  if (simulatedProcessors && inContext() == 0)
-    return simulate(function->ptx, {x, threads, sharedBytes, parameters});
+  if (mock::state().simulating) {
+    // The parameter is declared as `.b8 name_param_0[size]`.
+    std::size_t size =
+        std::stoi(function->ptx.substr(function->ptx.find("_param_0[") + 9, 9));
+    auto copy = std::shared_ptr<void>(std::aligned_alloc(64, size), std::free);
+    std::memcpy(copy.get(), parameters[0], size);
+    return enqueue([=] {
+      void *parameter = copy.get();
+      return simulate(function->ptx, {x, threads, sharedBytes, &parameter});
+    });
+  }
   if (mock::state().onLaunch)
     mock::state().onLaunch({x, threads, sharedBytes, stream,
                             static_cast<std::uint64_t *>(parameters[0])});
@@ -254,6 +301,10 @@ Status cuTensorMapEncodeTiled(void *out, int type, std::uint32_t rank,
 }
 
 Status cuMemAllocAsync(Address *address, std::size_t bytes, Stream) {
+  if (mock::state().capturing && captureMode != CaptureModeRelaxed)
+    return Capturing;
+  if (mock::state().liveAllocations >= mock::state().mostAllocations)
+    return OutOfMemory;
   void *data = allocate(bytes);
   if (!data)
     return InvalidValue;
@@ -263,9 +314,12 @@ Status cuMemAllocAsync(Address *address, std::size_t bytes, Stream) {
 }
 
 Status cuMemFreeAsync(Address address, Stream) {
-  release(reinterpret_cast<void *>(address));
-  mock::state().liveAllocations -= inContext() == 0;
-  return inContext();
+  if (Status status = outsideCapture())
+    return status;
+  // A graph keeps its memory for as long as it lives.
+  std::shared_ptr<void> memory(reinterpret_cast<void *>(address), release);
+  --mock::state().liveAllocations;
+  return enqueue([memory] { return 0; });
 }
 
 Status cuMemHostAlloc(void **data, std::size_t bytes, unsigned flags) {

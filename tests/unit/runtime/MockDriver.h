@@ -1,6 +1,9 @@
 // Stands in for NVIDIA's driver, with one H100 whose memory is the host's. It
-// refuses what the real driver's documentation forbids, and runs no code until
-// `mockSimulate` is called.
+// refuses what the real driver's documentation forbids, and runs no code unless
+// it is `simulating`.
+//
+// For a program that cannot reach its State, MOCK_SIMULATE=1 turns that on, and
+// MOCK_TROUBLE may be "no GPU", "old GPU" or "old driver".
 
 #ifndef ATTILE_TESTS_UNIT_RUNTIME_MOCKDRIVER_H
 #define ATTILE_TESTS_UNIT_RUNTIME_MOCKDRIVER_H
@@ -8,8 +11,10 @@
 #include "tests/simulator/Simulator.h"
 
 #include <atomic>
+#include <climits>
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 namespace attile::mock {
 
@@ -22,10 +27,17 @@ struct Launch {
 };
 
 struct State {
+  int processors;
+  /// Whether launches run in the simulator.
+  bool simulating;
   /// Plays the kernel.
   std::function<void(const Launch &)> onLaunch;
   /// Whether a graph is being captured, in the global mode.
   bool capturing = false;
+  /// The work that has been captured. Each part returns its status.
+  std::vector<std::function<int()>> graph;
+  /// With so many live, the GPU's memory is exhausted.
+  int mostAllocations = INT_MAX;
   std::atomic<int> modulesLoaded = 0, liveAllocations = 0;
 };
 
