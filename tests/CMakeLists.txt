@@ -13,6 +13,9 @@ function(attile_unit_test name)
 endfunction()
 
 add_subdirectory(simulator)
+if(ATTILE_SANITIZE)
+  add_subdirectory(fuzz)
+endif()
 file(GLOB suites CONFIGURE_DEPENDS unit/*/CMakeLists.txt)
 foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)
@@ -20,5 +23,7 @@ foreach(suite IN LISTS suites)
 endforeach()
 
 configure_file(lit/lit.site.cfg.py.in lit/lit.site.cfg.py @ONLY)
+add_test(NAME ir-page-is-current WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+         COMMAND sh -c "python3 docs/ir.py '${LLVM_INSTALL_PREFIX}' | diff docs/ir.md -")
 find_program(LIT lit HINTS ${PROJECT_SOURCE_DIR}/.venv/bin NO_CACHE)
 add_test(NAME lit COMMAND ${LIT} -sv ${CMAKE_CURRENT_BINARY_DIR}/lit)

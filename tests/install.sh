@@ -19,6 +19,7 @@ env/bin/attile compile library:attention:forward {q,k,v}=zeros:1x256x2x64:bf16 -
 ls "$package"/{py.typed,_core.pyi,lib/cmake/attile/attile-config.cmake} attention.h >/dev/null
 
 if [[ $source == *.whl ]]; then
+  ls "$package"-*.dist-info/licenses/{LICENSE,bundled/{llvm-22-dev.txt,libzip4.txt,nanobind.txt,GPL-3}} >/dev/null
   # Of the system's libraries, a wheel may need only those that every Linux has.
   outside=$(ldd "$package"/{_core*.so,bin/attile,lib/*.so} | grep '=>' | grep -v "=> $folder" |
     grep -Ev 'lib(c|m|z|gcc_s|stdc\+\+)\.so' || true)
