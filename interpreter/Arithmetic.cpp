@@ -3,10 +3,13 @@
 #include "interpreter/Machine.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numbers>
 
 namespace attile::interpreter {
+
+using simd::Group;
 
 //===----------------------------------------------------------------------===//
 // Reductions
@@ -19,22 +22,33 @@ static TensorView axisFirst(TensorView tensor, int axis) {
   return tensor;
 }
 
-/// A dense tile's elements, in the shape of `like`.
-static TensorView shapedLike(const Matrix &dense, const TensorView &like) {
+/// The elements of `work` in the shape of `like`, whose first axis is its rows.
+static TensorView shapedLike(const Matrix &work, const TensorView &like) {
   int columns = static_cast<int>(like.shape[like.rank - 1]);
-  return unfold(Matrix::dense(dense.data, dense.dtype, 0, columns),
-                std::span(like.shape).first(like.rank));
+  TensorView shaped = unfold(Matrix::dense(work.data, work.dtype, 0, columns),
+                             std::span(like.shape).first(like.rank));
+  shaped.strides[0] = work.rowStride;
+  return shaped;
 }
 
 Tile Machine::withAxisFirst(const TensorView &tile, int axis) {
   TensorView source = axisFirst(tile, axis);
-  int64_t others = 1;
+  int others = 1;
   for (int other = 1; other < source.rank; ++other)
-    others *= source.shape[other];
+    others *= static_cast<int>(source.shape[other]);
   Tile moved = allocate(source.dtype, static_cast<int>(source.shape[0]),
-                        static_cast<int>(others));
+                        simd::groupsIn(others) * Group);
+  moved.columns = others;
   copy(shapedLike(moved, source), source);
   return moved;
+}
+
+/// `into = combine(from, into)`, for whole groups.
+static void combineInto(simd::Strip combine, const Matrix &into,
+                        std::byte *from) {
+  simd::Slot to{into.data, into.rowStride};
+  combine(to, {from, into.rowStride}, to, to, into.rows,
+          simd::groupsIn(into.columns));
 }
 
 bool Machine::execute(const op::Reduce &reduce) {
@@ -42,22 +56,26 @@ bool Machine::execute(const op::Reduce &reduce) {
   simd::Strip combine = strips[reduce.strip];
   TensorView source = unfolded(reduce.source);
   Tile folded;
-  if (reduce.axis == source.rank - 1) {
+  if (const Matrix &given = tiles[reduce.source];
+      reduce.axis == source.rank - 1 && given.columns >= 2 * Group) {
     // Long rows fold where they lie, which leaves less to transpose.
-    constexpr int LongRow = 32;
-    const Matrix &given = tiles[reduce.source];
     folded = copyOf(given, given.rows, given.columns);
-    int64_t &width = source.shape[reduce.axis];
-    for (; width >= LongRow; width -= width / 2)
-      for (int row = 0; row < folded.rows; ++row)
-        combine(folded.at(row, 0), folded.at(row, 0),
-                folded.at(row, width - width / 2), folded.data, width / 2);
+    for (int groups = folded.columns / Group; groups > 1;
+         groups -= groups / 2) {
+      int half = groups / 2 * Group;
+      combineInto(combine,
+                  folded.part(0, groups * Group - half, folded.rows, half),
+                  folded.data);
+      folded.data = folded.at(0, half);
+      folded.columns -= half;
+    }
+    source.shape[reduce.axis] = folded.columns;
     source = unfold(folded, std::span(source.shape).first(source.rank));
   }
   Tile work = withAxisFirst(source, reduce.axis);
   for (int rows = work.rows; rows > 1; rows -= rows / 2)
-    combine(work.data, work.data, work.at(rows - rows / 2, 0), work.data,
-            static_cast<size_t>(rows / 2) * work.columns);
+    combineInto(combine, work.part(0, 0, rows / 2, work.columns),
+                work.at(rows - rows / 2, 0));
   Matrix result = define(reduce.result);
   std::memcpy(result.data, work.data, result.bytes());
   return true;
@@ -65,9 +83,8 @@ bool Machine::execute(const op::Reduce &reduce) {
 
 bool Machine::execute(const op::Cumsum &cumsum) {
   Tile work = withAxisFirst(unfolded(cumsum.source), cumsum.axis);
-  for (int row = 1; row < work.rows; ++row)
-    strips[cumsum.strip](work.at(row, 0), work.at(row - 1, 0), work.at(row, 0),
-                         work.data, work.columns);
+  combineInto(strips[cumsum.strip],
+              work.part(1, 0, work.rows - 1, work.columns), work.data);
   TensorView result = axisFirst(
       unfold(define(cumsum.result), typeOf(cumsum.result).shape), cumsum.axis);
   copy(result, shapedLike(work, result));
@@ -91,9 +108,10 @@ void Machine::dot(Reg result, Reg left, Reg right, Reg acc) {
   // These hold their buffers, in case the accumulator is an operand too.
   Tile first = corner(left, rows, depth),
        second = corner(right, depth, columns);
-  Tile out = acc == NoReg ? allocate(DType::F32, rows, columns)
-                          : takeForWriting(acc, rows, columns);
-  multiply(*pool, out, first, second, acc != NoReg, trails[position], errands);
+  bool adds = acc != NoReg && !sums.isColumnOfZeros();
+  Tile out = adds ? takeForWriting(acc, rows, columns)
+                  : allocate(DType::F32, rows, columns);
+  multiply(*pool, out, first, second, adds, trails[position], errands);
   tiles[result] = std::move(out);
 }
 
@@ -133,30 +151,28 @@ bool Machine::execute(const op::SoftmaxStep &step) {
   Tile fade = allocate(DType::F32, 1, scores.rows);
   Tile scratch = allocate(DType::F32, simd::SoftmaxBand, scores.columns);
   Matrix weights = define(step.weights, rows, columns);
-  simd::softmaxStep({scores.rows, scores.columns, scores.as<float>(), scale,
-                     static_cast<float>(step.limit * std::numbers::ln2),
-                     shift.as<float>(), sum.as<float>(), weights.dtype,
-                     weights.data, define(step.newShift, 1, rows).as<float>(),
-                     define(step.newSum, 1, rows).as<float>(), fade.as<float>(),
-                     scratch.as<float>()});
+  bool fades = simd::softmaxStep(
+      {scores.rows, scores.columns, scores.as<float>(), scale,
+       static_cast<float>(step.limit * std::numbers::ln2), shift.as<float>(),
+       sum.as<float>(), weights.dtype, weights.data,
+       define(step.newShift, 1, rows).as<float>(),
+       define(step.newSum, 1, rows).as<float>(), fade.as<float>(),
+       scratch.as<float>()});
   if (step.acc == NoReg)
     return true;
 
   // Shifts seldom move, so most steps pass the accumulator on untouched.
-  std::span fades(fade.as<float>(), scores.rows);
-  if (std::ranges::all_of(fades, [](float factor) { return factor == 1; })) {
+  std::span factors(fade.as<float>(), rows);
+  if (!fades ||
+      (stored(step.acc).isColumnOfZeros() &&
+       std::ranges::none_of(factors, [](float x) { return std::isnan(x); }))) {
     tiles[step.newAcc] = tiles[step.acc];
     return true;
   }
   Tile acc = takeForWriting(step.acc, rows, stored(step.acc).columns);
-  for (int row = 0; row < acc.rows; ++row) {
-    float factor = fades[row], *values = &acc.get<float>(row, 0);
-    if (factor == 1)
-      continue;
-#pragma omp simd
-    for (int column = 0; column < acc.columns; ++column)
-      values[column] *= factor;
-  }
+  for (int row = 0; row < rows; ++row)
+    if (factors[row] != 1)
+      simd::scaleFloats(&acc.get<float>(row, 0), factors[row], acc.columns);
   tiles[step.newAcc] = std::move(acc);
   return true;
 }

@@ -2,7 +2,7 @@ find_package(hwy REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 attile_layer(attile-simd
-  SOURCES simd/Products.cpp simd/Shuffles.cpp simd/Softmax.cpp simd/Strips.cpp
+  SOURCES simd/Products.cpp simd/Scalars.cpp simd/Shuffles.cpp simd/Softmax.cpp simd/Strips.cpp
   USES attile-runtime hwy::hwy)
 # Contraction is off so that each operation rounds; fused multiply-adds are spelt out.
 target_compile_options(attile-simd PRIVATE

@@ -6,29 +6,11 @@
 
 namespace attile::interpreter {
 
-/// A chain runs all its steps on this many elements before it goes on, so that
-/// its temporaries stay in the L1 cache.
+using simd::Group;
+
+/// A chain runs all its steps on about this many elements before it goes on, so
+/// that its temporaries stay in the L1 cache.
 static constexpr int StripLength = 1024;
-/// Not a multiple of 4096, which would put every slot in the same cache sets.
-static constexpr size_t SlotBytes = StripLength * sizeof(int64_t) + 320;
-
-static void runSteps(const op::Chain &chain, const simd::Strip *strips,
-                     std::byte *const *slots, size_t count) {
-  for (const op::Chain::Step &step : chain.steps)
-    strips[step.strip](slots[step.result], slots[step.a], slots[step.b],
-                       slots[step.c], count);
-}
-
-void Machine::runOnScalars(const op::Chain &chain) {
-  temporaries.resize(std::max<size_t>(temporaries.size(), chain.temporaries));
-  std::byte **slot = slots.data();
-  for (const Regs *regs : {&chain.inputs, &chain.outputs})
-    for (Reg reg : *regs)
-      *slot++ = reinterpret_cast<std::byte *>(&scalars[reg]);
-  for (int i = 0; i < chain.temporaries; ++i)
-    *slot++ = reinterpret_cast<std::byte *>(&temporaries[i]);
-  runSteps(chain, strips, slots.data(), 1);
-}
 
 /// How many rows of the outputs must be computed, given the stored inputs; or
 /// how many columns, if `across`.
@@ -59,34 +41,61 @@ static void shortenBoolVector(Matrix &vector) {
     --length;
 }
 
+/// Whether `input` is the same everywhere, or is as the outputs will be.
+static bool isFlat(const Matrix &input) {
+  return input.isDense() || input.shortened().count() == 1;
+}
+
 void Machine::runInStrips(const op::Chain &chain, int rows, int columns) {
   size_t inputs = chain.inputs.size(), fixed = inputs + chain.outputs.size();
-  Pool::Buffer scratch = pool->take((inputs + chain.temporaries) * SlotBytes);
-  for (int i = 0; i < chain.temporaries; ++i)
-    slots[fixed + i] = scratch.data() + (inputs + i) * SlotBytes;
-  for (Reg output : chain.outputs)
-    define(output, rows, columns);
-
-  // A strip is some whole rows, or part of one.
-  int stripWidth = std::min(columns, StripLength);
-  int stripHeight = StripLength / stripWidth;
-  for (int left = 0; left < columns; left += stripWidth)
-    for (int top = 0; top < rows; top += stripHeight) {
-      int height = std::min(stripHeight, rows - top);
-      int width = std::min(stripWidth, columns - left);
-      for (size_t i = 0; i < inputs; ++i) {
-        if (chainInputs[i].rowStride == 0 && top > 0)
-          continue; // The slot still has these very rows.
-        Matrix part = chainInputs[i].part(top, left, height, width);
-        slots[i] = part.isDense() ? part.data : scratch.data() + i * SlotBytes;
-        if (!part.isDense())
-          copy(Matrix::dense(slots[i], part.dtype, height, width), part);
-      }
-      for (size_t i = inputs; i < fixed; ++i)
-        slots[i] = tiles[chain.outputs[i - inputs]].at(top, left);
-      runSteps(chain, strips, slots.data(),
-               static_cast<size_t>(height) * width);
+  slots.resize(std::max(slots.size(), fixed + chain.temporaries));
+  bool flattens =
+      rows == 1 || columns == 1 || std::ranges::all_of(chainInputs, isFlat);
+  bool overruns = (flattens ? rows * columns : columns) % Group != 0;
+  for (size_t i = 0; i < inputs; ++i) {
+    Tile &input = chainInputs[i];
+    Matrix line = input.shortened();
+    if (flattens ? line.count() == 1 : line.columns == 1) {
+      // Each element becomes a group, which repeats across its row.
+      Tile groups = allocate(line.dtype, line.rows, Group);
+      simd::fillRows(groups.asRows(), line.asRows(), line.rows, Group,
+                     sizeOf(line.dtype));
+      slots[i] = {groups.data, line.rows > 1 ? Group : 0, 0};
+      input = std::move(groups);
+      continue;
     }
+    if (!(flattens ? line.isDense() : line.hasDenseRows()) ||
+        (overruns && !input.buffer))
+      line = input = copyOf(line, line.rows, line.columns);
+    slots[i] = {line.data, flattens        ? Group
+                           : line.rows > 1 ? line.rowStride
+                                           : 0};
+  }
+  for (size_t i = inputs; i < fixed; ++i)
+    slots[i] = {define(chain.outputs[i - inputs], rows, columns).data,
+                flattens ? Group : columns};
+
+  int groups = flattens ? 1 : simd::groupsIn(columns);
+  if (flattens)
+    rows = simd::groupsIn(rows * columns);
+  int height = std::min(rows, std::max(StripLength / Group / groups, 8));
+  // Not a multiple of 4096, which would put every slot in the same cache sets.
+  size_t slotBytes = sizeof(int64_t) * Group * groups * height + 320;
+  Pool::Buffer scratch = pool->take(chain.temporaries * slotBytes);
+  for (int i = 0; i < chain.temporaries; ++i)
+    slots[fixed + i] = {scratch.data() + i * slotBytes, Group,
+                        ptrdiff_t{Group} * height};
+  while (true) {
+    for (const op::Chain::Step &step : chain.steps)
+      strips[step.strip](slots[step.result], slots[step.a], slots[step.b],
+                         slots[step.c], std::min(height, rows), groups);
+    if ((rows -= height) <= 0)
+      return;
+    for (size_t i = 0; i < fixed; ++i) {
+      Reg reg = i < inputs ? chain.inputs[i] : chain.outputs[i - inputs];
+      slots[i].data += height * slots[i].down * sizeOf(typeOf(reg).dtype);
+    }
+  }
 }
 
 namespace {
@@ -170,25 +179,22 @@ void Machine::runWithoutRepeats(const op::Chain &chain, int rows, int columns) {
 }
 
 bool Machine::execute(const op::Chain &chain) {
-  slots.resize(
-      std::max(slots.size(),
-               chain.inputs.size() + chain.outputs.size() + chain.temporaries));
-  if (typeOf(chain.outputs[0]).kind == RegisterType::Kind::Scalar) {
-    runOnScalars(chain);
+  if (chain.isOnScalars) {
+    simd::runOnScalars(chain.steps, scalars.data());
     return true;
   }
-  for (Reg input : chain.inputs)
-    chainInputs.push_back(stored(input));
-  Trail &trail = trails[position];
-  auto *last = trail.begin();
-  for (const Tile &input : chainInputs)
-    if (!input.buffer && input.rows > 1 && input.columns > 1 &&
-        last != trail.end())
-      expectNext(input, *last++, errands);
+  Trail *trail = trails[position].begin();
+  for (Reg reg : chain.inputs) {
+    const Tile &input =
+        chainInputs.emplace_back(tiles[reg].viewedAs(stored(reg)));
+    if (!input.buffer && !input.isFetched && input.rows > 1 &&
+        input.columns > 1 && trail != trails[position].end())
+      expectNext(input, *trail++, errands);
+  }
   int rows = extentOf(chain, chainInputs, false);
   int columns = extentOf(chain, chainInputs, true);
-  for (size_t i = 0; i < chainInputs.size(); ++i)
-    chainInputs[i] = corner(chain.inputs[i], rows, columns);
+  for (Tile &input : chainInputs)
+    resize(input, rows, columns);
   if (chain.seeksRepeats)
     runWithoutRepeats(chain, rows, columns);
   else

@@ -19,59 +19,22 @@ constexpr int ThinRows = 16;
 
 int divideUp(int a, int b) { return (a + b - 1) / b; }
 
-/// No hardware prefetcher follows rows that are a page or more apart.
-simd::Upcoming upcoming(const Matrix &operand) {
-  Matrix rows = operand.hasDenseRows() ? operand : operand.transposed();
-  if (!rows.hasDenseRows())
-    return {};
-  return {rows.asRows(), rows.rows, rows.columns * sizeOf(rows.dtype)};
+/// A panel whose rows span no more than this stays in the L1 cache where it is.
+constexpr ptrdiff_t NearBytes = 32 << 10;
+
+/// How far an operand is guessed to move, if it is worth fetching.
+ptrdiff_t stepAfter(const Tile &operand, Trail &trail) {
+  return operand.buffer || operand.isFetched ? 0
+                                             : trail.stepAfter(operand.data);
 }
-
-simd::Upcoming upcoming(std::byte *packed, size_t bytes) {
-  constexpr int Run = 512;
-  return {{packed, Run}, static_cast<int>(bytes / Run), Run};
-}
-
-/// Guesses that an operand in a caller's memory moves on as it last did.
-std::optional<Tile> guessNext(const Tile &tile, const std::byte *&last) {
-  auto now = reinterpret_cast<uintptr_t>(tile.data);
-  auto before = reinterpret_cast<uintptr_t>(std::exchange(last, tile.data));
-  if (tile.buffer || before == 0 || before == now)
-    return std::nullopt;
-  Tile next = tile;
-  next.data = reinterpret_cast<std::byte *>(2 * now - before);
-  return next;
-}
-
-/// Asks for an operand's rows some way ahead of their use, and then for those
-/// of the next operand.
-class Lookahead {
-public:
-  Lookahead(const Tile &operand, const std::optional<Tile> &next)
-      : rest(upcoming(operand)) {
-    if (!next) {
-      rest.prefetch(Lead);
-      return;
-    }
-    following = upcoming(*next);
-    rest.first.data = rest.first[Lead];
-    rest.rows -= Lead;
-  }
-
-  void advance(int rows) { (rest.rows > 0 ? rest : following).prefetch(rows); }
-
-private:
-  static constexpr int Lead = 2 * Band;
-  simd::Upcoming rest, following;
-};
 
 /// One product. Its packing routines see an operand with its depth along its
 /// columns: so `a` as it is, and `b` transposed.
 class Multiplier {
 public:
   Multiplier(Pool &pool, const Matrix &out, const Tile &a, const Tile &b,
-             bool add)
-      : pool(pool), streams(a.rows <= ThinRows && !b.buffer),
+             bool add, simd::Errands &errands)
+      : pool(pool), errands(errands), streams(a.rows <= ThinRows),
         // Panels that may be kept must suit any number of rows.
         unit(simd::productUnit(streams ? a.rows : ThinRows)), out(out), a(a),
         b(b), add(add), pairs(unit.pairs && b.dtype == DType::BF16),
@@ -81,27 +44,26 @@ public:
                                          divideUp(b.columns, unit.panelLanes))),
         panelBytes(WordBytes * depth * panelWidth) {}
 
-  void run(Trail &trail, simd::Errands &errands) {
-    product.errands = &errands;
+  void run(Trails &trails) {
     Pool::Buffer packedLeft = prepareLeft();
-    if (std::optional<Tile> next = guessNext(a, trail[Left]))
-      errands.add(startOf(*next, Left, a.columns, WordBytes * depth * a.rows));
-    std::optional<Tile> next = guessNext(b, trail[Right]);
+    if (ptrdiff_t step = stepAfter(a, trails[Left]))
+      expect(step, a, Left, a.columns, WordBytes * depth * a.rows);
+    ptrdiff_t step = stepAfter(b, trails[Right]);
     if (!streams)
-      runByPanels(next);
-    else if (b.hasDenseRows())
-      streamRows({b, next});
+      return runByPanels(step);
+    if (step != 0)
+      addErrand(errands, movedBy(step, b), step < 0);
+    if (b.hasDenseRows())
+      streamRows();
     else
-      streamColumns({b, next});
+      streamColumns();
   }
 
 private:
   int wordsIn(int elements) const {
     return pairs ? divideUp(elements, 2) : elements;
   }
-  int padded(int width) const {
-    return divideUp(width, unit.lanes) * unit.lanes;
-  }
+  int padded(int width) const { return (width + unit.lanes - 1) & -unit.lanes; }
 
   /// Whether the elements are already words, adjacent in depth.
   bool hasRowsOfWords(const Matrix &operand) const {
@@ -110,11 +72,11 @@ private:
   }
 
   void convertRows(simd::Rows to, const Matrix &from) const {
-    if (pairs || from.dtype == DType::F32)
+    if (pairs)
       simd::copyRows(to, from.asRows(), from.rows,
                      from.part(0, 0, 1, from.columns).bytes());
     else
-      simd::widenRows(from.dtype, to, from.asRows(), from.rows, from.columns);
+      simd::widen(from.dtype, to, from.asRows(), from.rows, from.columns);
   }
 
   /// Writes a row of `depth` words for each row of `operand`.
@@ -133,20 +95,21 @@ private:
 
   /// Writes a row of words for each step in depth.
   void packColumns(simd::Rows to, const Matrix &operand) const {
+    simd::Errands *fetched = streams ? &errands : nullptr;
     if (Matrix steps = operand.transposed(); steps.hasDenseRows())
       return pairs
                  ? simd::pairRows(to, steps.asRows(), steps.rows, steps.columns)
                  : convertRows(to, steps);
     if (hasRowsOfWords(operand))
-      return simd::transpose(to, operand.asRows(), operand.rows, depth,
-                             WordBytes);
+      return simd::transposeWords(to, operand.asRows(), operand.rows, depth,
+                                  fetched);
     Pool::Buffer words = pool.take(WordBytes * depth * Band);
     for (int top = 0; top < operand.rows; top += Band) {
       int rows = std::min(Band, operand.rows - top);
       packRows(words.data(), operand.part(top, 0, rows, operand.columns));
-      simd::transpose({to.data + WordBytes * top, to.pitch},
-                      {words.data(), WordBytes * depth}, rows, depth,
-                      WordBytes);
+      simd::transposeWords({to.data + WordBytes * top, to.pitch},
+                           {words.data(), WordBytes * depth}, rows, depth,
+                           fetched);
     }
   }
 
@@ -158,7 +121,7 @@ private:
   /// subnormals are slow on some processors.
   simd::Rows clearPanel(std::byte *data, const Matrix &part) const {
     simd::Rows panel{data, WordBytes * padded(part.columns)};
-    if (part.columns % unit.lanes != 0)
+    if (padded(part.columns) != part.columns)
       std::memset(data, 0, panel.pitch * wordsIn(part.rows));
     return panel;
   }
@@ -191,12 +154,21 @@ private:
     return buffer;
   }
 
-  /// The first `columns` columns of `operand`, or their `bytes` packed.
-  simd::Upcoming startOf(const Tile &operand, Side side, int columns,
-                         size_t bytes) {
-    std::byte *packed = kept.peek(operand, side);
-    return packed ? upcoming(packed, bytes)
-                  : upcoming(operand.part(0, 0, operand.rows, columns));
+  /// Fetches the first `columns` columns of what is `step` bytes from
+  /// `operand`, or their `bytes` packed.
+  void expect(ptrdiff_t step, const Tile &operand, Side side, int columns,
+              size_t bytes) {
+    Tile next = operand.viewedAs(movedBy(step, operand));
+    if (std::byte *packed = kept.peek(next, side))
+      errands.add(packed, 0, 1, static_cast<ptrdiff_t>(bytes));
+    else
+      addErrand(errands, next.part(0, 0, next.rows, columns));
+  }
+
+  /// Whether the rows of `b` will do as rows of panels.
+  bool needsNoPacking() const {
+    return b.dtype == DType::F32 && b.hasDenseRows() &&
+           (b.buffer || padded(b.columns) == b.columns);
   }
 
   /// Makes `product` speak of `a` from the element `row` of its depth on.
@@ -217,19 +189,25 @@ private:
     product.b = reinterpret_cast<const float *>(panel.data);
     product.bStride = panel.pitch / WordBytes;
     product.out = out.as<float>() + column;
-    product.panelsLeft = divideUp(b.columns - column, panelWidth);
+
     simd::multiply(product);
   }
 
-  void runByPanels(const std::optional<Tile> &next) {
+  void runByPanels(ptrdiff_t step) {
+    startAt(0, b.rows);
+    Pool::Buffer depths = pool.take(a.rows * sizeof(simd::Depths));
+    if (auto *found = reinterpret_cast<simd::Depths *>(depths.data());
+        a.buffer && simd::findNonzero(product, found))
+      product.nonzero = found;
+    if (needsNoPacking() && std::abs(b.asRows().pitch) * depth <= NearBytes) {
+      if (step != 0)
+        addErrand(errands, movedBy(step, b));
+      return multiplyPanels(b.asRows());
+    }
+
     auto [data, isPacked] =
         kept.find(b, Right, WordBytes * depth * padded(b.columns));
     Pool::Buffer scratch = pool.take(data ? 0 : panelBytes);
-    Pool::Buffer depths = pool.take(a.rows * sizeof(simd::Depths));
-    startAt(0, b.rows);
-    if (auto *found = reinterpret_cast<simd::Depths *>(depths.data());
-        simd::findNonzero(product, found))
-      product.nonzero = found;
     for (int column = 0; column < b.columns; column += panelWidth) {
       Matrix part = panelAt(column);
       std::byte *panel =
@@ -238,24 +216,33 @@ private:
         packColumns(clearPanel(panel, part), part.transposed());
       // Only one panel ahead: rows that are a power of two apart share few sets
       // of the cache, and would push each other out.
-      simd::Upcoming &ahead = product.nextPanel = {};
-      if (int after = column + panelWidth; after < b.columns && !b.buffer)
-        ahead = isPacked ? upcoming(panel + panelBytes, panelBytes)
-                         : upcoming(panelAt(after));
-      else if (next)
-        ahead = startOf(*next, Right, panelAt(0).columns, panelBytes);
+      int after = column + panelWidth;
+      if (after >= b.columns && step != 0)
+        expect(step, b, Right, panelAt(0).columns, panelBytes);
+      else if (after < b.columns && !b.buffer && !b.isFetched && isPacked)
+        errands.add(panel + panelBytes, 0, 1, panelBytes);
+      else if (after < b.columns && !b.buffer && !b.isFetched)
+        addErrand(errands, panelAt(after));
       multiplyPanel({panel, WordBytes * padded(part.columns)}, column);
     }
   }
 
-  // These two read `b` once, in the order of its memory. Each element sums in
-  // the same order as it would by panels.
+  /// Takes in all the panels, which lie side by side.
+  void multiplyPanels(simd::Rows words) {
+    for (int column = 0; column < b.columns; column += panelWidth)
+      multiplyPanel({words.data + WordBytes * column, words.pitch}, column);
+  }
 
-  void streamRows(Lookahead ahead) {
+  // These two read `b` once, in the order of its memory, and fetch as much as
+  // they read. Each element sums in the same order as it would by panels.
+
+  void streamRows() {
     int height = pairs ? 2 * Band : Band;
-    int share = divideUp(height, divideUp(b.columns, panelWidth));
-    bool inPlace = b.dtype == DType::F32 && b.columns % unit.lanes == 0;
+    product.pace = divideUp(panelWidth * WordBytes, simd::Errands::LineBytes);
+    bool inPlace = needsNoPacking();
     Pool::Buffer scratch = pool.take(WordBytes * Band * padded(b.columns));
+    if (inPlace && b.columns <= panelWidth)
+      height = b.rows;
     for (int row = 0; row < b.rows; row += height) {
       Matrix band = b.part(row, 0, std::min(height, b.rows - row), b.columns);
       simd::Rows words =
@@ -263,33 +250,23 @@ private:
       if (!inPlace)
         packColumns(words, band.transposed());
       startAt(row, band.rows);
-      for (int column = 0, asked = 0; column < b.columns;
-           column += panelWidth, asked += share) {
-        ahead.advance(std::min(share, height - asked));
-        multiplyPanel({words.data + WordBytes * column, words.pitch}, column);
-      }
+      multiplyPanels(words);
     }
   }
 
-  void streamColumns(Lookahead ahead) {
+  void streamColumns() {
     Pool::Buffer scratch = pool.take(panelBytes);
     startAt(0, b.rows);
     for (int column = 0; column < b.columns; column += panelWidth) {
       Matrix part = panelAt(column);
       simd::Rows panel = clearPanel(scratch.data(), part);
-      for (int at = 0, width = std::max(unit.lanes, 8); at < part.columns;
-           at += width) {
-        ahead.advance(width);
-        packColumns(
-            {panel.data + WordBytes * at, panel.pitch},
-            part.part(0, at, part.rows, std::min(width, part.columns - at))
-                .transposed());
-      }
+      packColumns(panel, part.transposed());
       multiplyPanel(panel, column);
     }
   }
 
   Pool &pool;
+  simd::Errands &errands;
   PackedOperands &kept = PackedOperands::ofThisThread();
   const bool streams;
   const simd::ProductUnit unit;
@@ -300,24 +277,17 @@ private:
   /// In words.
   const int depth;
   const int panelWidth;
-  const size_t panelBytes;
+  const ptrdiff_t panelBytes;
   /// The words of `a`.
   Matrix left;
-  simd::Product product{};
+  simd::Product product{.errands = &errands, .pace = 1};
 };
 
 } // namespace
 
-void expectNext(const Matrix &memory, const std::byte *&last,
-                simd::Errands &errands) {
-  if (memory.rows > 1 && memory.columns > 1)
-    if (std::optional<Tile> next = guessNext({memory}, last))
-      errands.add(upcoming(*next));
-}
-
 void multiply(Pool &pool, const Matrix &out, const Tile &a, const Tile &b,
-              bool add, Trail &trail, simd::Errands &errands) {
-  Multiplier(pool, out, a, b, add).run(trail, errands);
+              bool add, Trails &trails, simd::Errands &errands) {
+  Multiplier(pool, out, a, b, add, errands).run(trails);
 }
 
 } // namespace attile::interpreter

@@ -100,11 +100,11 @@ Expected<> Machine::bind(std::span<const Operand> operands) {
 }
 
 bool Machine::isPaused() const {
-  return std::visit(
-      [](const auto &operation) {
-        return !requires(Machine machine) { machine.execute(operation); };
-      },
-      next().operation);
+  static constexpr auto Pauses =
+      []<typename... Kinds>(std::variant<Kinds...> *) {
+        return std::array{!runs<Kinds>()...};
+      }(static_cast<Operation *>(nullptr));
+  return Pauses[next().operation.index()];
 }
 
 bool Machine::step() {
@@ -116,8 +116,8 @@ bool Machine::step() {
   }
   const Instruction &instruction = next();
   following = position + 1;
-  auto run = [this](const auto &operation) {
-    if constexpr (requires { this->execute(operation); })
+  auto run = [this]<typename Op>(const Op &operation) {
+    if constexpr (runs<Op>())
       return this->execute(operation);
     return true;
   };
@@ -145,39 +145,15 @@ bool Machine::fail(ErrorKind kind, std::string message) {
 // Registers
 //===----------------------------------------------------------------------===//
 
-Tile Machine::stored(Reg reg) {
-  const RegisterType &type = typeOf(reg);
-  if (type.kind != Kind::Scalar)
-    return tiles[reg].viewedAs(tiles[reg].shortened());
-  return {{reinterpret_cast<std::byte *>(&scalars[reg]), type.dtype, 1, 1}};
-}
-
 Tile Machine::corner(Reg reg, int rows, int columns) {
-  Tile tile = stored(reg);
-  if ((rows > tile.rows && tile.rows > 1) ||
-      (columns > tile.columns && tile.columns > 1))
-    tile =
-        copyOf(tile, tile.rows > 1 ? rows : 1, tile.columns > 1 ? columns : 1);
-  if (rows > tile.rows)
-    tile.rowStride = 0;
-  if (columns > tile.columns)
-    tile.columnStride = 0;
-  tile.rows = rows;
-  tile.columns = columns;
+  Tile tile = tiles[reg].viewedAs(stored(reg));
+  resize(tile, rows, columns);
   return tile;
 }
 
 Matrix Machine::elements(Reg reg) {
   const RegisterType &type = typeOf(reg);
   return tiles[reg] = corner(reg, type.rows, type.columns);
-}
-
-Tile Machine::allocate(DType dtype, int rows, int columns) {
-  Tile tile{Matrix::dense(nullptr, dtype, rows, columns)};
-  tile.buffer = pool->take(tile.bytes());
-  tile.data = tile.buffer.data();
-  tile.stamp = freshStamp();
-  return tile;
 }
 
 Matrix Machine::define(Reg reg, int rows, int columns) {
@@ -264,6 +240,12 @@ bool Machine::execute(const op::LoopStep &step) {
 }
 
 bool Machine::execute(const op::Move &move) {
+  if (move.to.size() == 1) {
+    scalars[move.to[0]] = scalars[move.from[0]];
+    if (typeOf(move.to[0]).kind != Kind::Scalar)
+      tiles[move.to[0]] = tiles[move.from[0]];
+    return true;
+  }
   for (Reg from : move.from)
     moving.emplace_back(scalars[from], tiles[from]);
   for (size_t i = 0; i < move.to.size(); ++i)

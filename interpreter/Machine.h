@@ -74,6 +74,7 @@ public:
     scalars[reg] = static_cast<uint32_t>(value);
   }
   Tile &tile(Reg reg) { return tiles[reg]; }
+  uint64_t freshStamp() { return pool->freshStamp(); }
 
   /// All the elements of a tile, or the one of a scalar.
   Matrix elements(Reg reg);
@@ -102,10 +103,33 @@ private:
   Machine(const Program &program, const RunOptions &options);
   Expected<> bind(std::span<const Operand> operands);
 
-  Tile allocate(DType dtype, int rows, int columns);
+  Tile allocate(DType dtype, int rows, int columns) {
+    Pool::Buffer buffer =
+        pool->take(static_cast<size_t>(rows) * columns * sizeOf(dtype));
+    return {Matrix::dense(buffer.data(), dtype, rows, columns),
+            std::move(buffer), freshStamp()};
+  }
   Matrix define(Reg reg, int rows, int columns);
   /// What `reg` holds, which may be short.
-  Tile stored(Reg reg);
+  Matrix stored(Reg reg) {
+    if (const RegisterType &type = typeOf(reg);
+        type.kind == RegisterType::Kind::Scalar)
+      return {reinterpret_cast<std::byte *>(&scalars[reg]), type.dtype, 1, 1};
+    return tiles[reg].shortened();
+  }
+  /// Cuts `tile`, which is short, or repeats its end.
+  void resize(Tile &tile, int rows, int columns) {
+    if ((rows > tile.rows && tile.rows > 1) ||
+        (columns > tile.columns && tile.columns > 1)) [[unlikely]]
+      tile = copyOf(tile, tile.rows > 1 ? rows : 1,
+                    tile.columns > 1 ? columns : 1);
+    if (rows > tile.rows)
+      tile.rowStride = 0;
+    if (columns > tile.columns)
+      tile.columnStride = 0;
+    tile.rows = rows;
+    tile.columns = columns;
+  }
   /// The first `rows` by `columns` elements of `reg`.
   Tile corner(Reg reg, int rows, int columns);
   /// A copy of `tile`, which may be short, that has this size.
@@ -119,7 +143,7 @@ private:
   }
   /// Gives `reg` the elements `part` of `source`, without a copy if it can.
   void defineAsPart(Reg reg, const Tile &source, const TensorView &part);
-  /// A dense copy of `tile` with one row for each index of `axis`.
+  /// A copy of `tile` with a row of whole groups for each index of `axis`.
   Tile withAxisFirst(const TensorView &tile, int axis);
 
   TensorView &view(Reg reg) { return views[typeOf(reg).view]; }
@@ -131,10 +155,17 @@ private:
   /// A corner of the mask `valid`, beyond which it is false.
   Tile liveCorner(Reg valid);
 
-  void runOnScalars(const op::Chain &chain);
+  /// Fetches the matrix that `box` will come to after this one, if those are
+  /// small. Returns whether they are being fetched so.
+  bool expectNextMatrix(const Box &box);
   /// These take `chainInputs`, which have this size, and define the outputs.
   void runInStrips(const op::Chain &chain, int rows, int columns);
   void runWithoutRepeats(const op::Chain &chain, int rows, int columns);
+
+  template <typename Op>
+  static constexpr bool runs() {
+    return requires(Machine machine, Op op) { machine.execute(op); };
+  }
 
   // Machine.cpp
   bool execute(const op::Jump &jump);
@@ -187,15 +218,14 @@ private:
   /// if the launch may write there, so that a load must copy.
   std::vector<uint64_t> operandStamps;
   /// One for each instruction.
-  std::vector<Trail> trails;
+  std::vector<Trails> trails;
   simd::Errands errands;
   Failure lastFailure;
 
   // Scratch, kept so that running allocates nothing.
   std::vector<std::pair<uint64_t, Tile>> moving;
   std::vector<Tile> chainInputs;
-  std::vector<std::byte *> slots;
-  std::vector<uint64_t> temporaries;
+  std::vector<simd::Slot> slots;
 };
 
 /// Calls this thread's Check if it is time to. Returns whether there is one.

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <mutex>
 #include <thread>
 
@@ -47,20 +48,21 @@ private:
 } // namespace
 
 /// `sums += terms`, for at most a page of adjacent elements.
-static void addRun(DType dtype, std::byte *sums, const std::byte *terms,
-                   size_t count) {
-  simd::Strip add = dtype >= DType::F8E4M3 ? simd::strip(simd::Op::AddF)
+static void addRun(DType dtype, std::byte *sums, std::byte *terms, int count) {
+  std::lock_guard guard(PageLock::of(sums));
+  if (dtype == DType::F32)
+    return simd::addFloats(reinterpret_cast<float *>(sums),
+                           reinterpret_cast<float *>(terms), count);
+  simd::Strip add = isFloat(dtype) ? simd::strip(simd::Op::AddF)
                     : dtype == DType::Bool
                         ? simd::strip(simd::Op::Or)
                         : simd::strip(simd::Op::AddI, dtype == DType::I64);
-  std::lock_guard guard(PageLock::of(sums));
-  if (!simd::conversionsOf(dtype))
-    return add(sums, sums, terms, terms, count);
-  std::array<uint32_t, PageLock::PageBytes> a, b;
-  simd::widen(dtype, a.data(), sums, count);
-  simd::widen(dtype, b.data(), terms, count);
-  add(a.data(), a.data(), b.data(), b.data(), count);
-  simd::narrow(dtype, sums, a.data(), count);
+  alignas(64) std::array<std::byte, PageLock::PageBytes * 4> a, b;
+  simd::widen(dtype, {a.data()}, {sums}, 1, count);
+  simd::widen(dtype, {b.data()}, {terms}, 1, count);
+  simd::Slot left{a.data(), simd::Group}, right{b.data(), simd::Group};
+  add(left, left, right, right, simd::groupsIn(count), 1);
+  simd::narrow(dtype, {sums}, {a.data()}, 1, count);
 }
 
 static void addAtomically(const Matrix &to, const Matrix &from) {
@@ -71,11 +73,13 @@ static void addAtomically(const Matrix &to, const Matrix &from) {
       std::byte *sums = to.at(row, column);
       size_t room = PageLock::PageBytes -
                     reinterpret_cast<uintptr_t>(sums) % PageLock::PageBytes;
-      size_t count =
-          adjacent ? std::clamp<size_t>(room / size, 1, to.columns - column)
-                   : 1;
+      int count =
+          adjacent
+              ? std::clamp(static_cast<int>(room >> std::countr_zero(size)), 1,
+                           to.columns - column)
+              : 1;
       addRun(to.dtype, sums, from.at(row, column), count);
-      column += static_cast<int>(count);
+      column += count;
     }
 }
 
@@ -177,13 +181,41 @@ bool Machine::execute(const op::Slice &slice) {
   return true;
 }
 
+bool Machine::expectNextMatrix(const Box &box) {
+  // A few of these fit in the L2 cache, beside the ones in use.
+  constexpr size_t Small = 128 << 10;
+  if (box.axes.size() != 2)
+    return false;
+  const TensorView &tensor = view(box.view);
+  int down = box.axes[0], across = box.axes[1];
+  Matrix whole{static_cast<std::byte *>(tensor.data),
+               tensor.dtype,
+               static_cast<int>(tensor.shape[down]),
+               static_cast<int>(tensor.shape[across]),
+               tensor.strides[down],
+               tensor.strides[across]};
+  if (whole.bytes() > Small)
+    return false;
+  int64_t offset = 0;
+  for (int axis = 0; axis < tensor.rank; ++axis)
+    if (axis != down && axis != across)
+      offset += scalar(box.indices[axis]) * tensor.strides[axis];
+  whole.data += offset * sizeOf(tensor.dtype);
+  Trail &trail = trails[position][1];
+  if (ptrdiff_t distance = trail.matrixAfter(whole.data))
+    addErrand(errands, movedBy(distance, whole));
+  return trail.hasGuess();
+}
+
 bool Machine::execute(const op::Load &load) {
   std::optional<Region> region = locate(load.box, false);
   if (!region)
     return false;
+  bool isFetched = !region->isEmpty && expectNextMatrix(load.box);
   int operand = program->views[typeOf(load.box.view).view].operand;
   if (region->isWhole && operandStamps[operand] != 0) {
-    defineAsPart(load.result, {{}, {}, operandStamps[operand]}, region->memory);
+    defineAsPart(load.result, {{}, {}, operandStamps[operand], isFetched},
+                 region->memory);
     return true;
   }
   const RegisterType &type = typeOf(load.result);
@@ -193,7 +225,8 @@ bool Machine::execute(const op::Load &load) {
     defineAs(load.result, region->memory);
   } else if (type.shape.size() <= 2) {
     Matrix valid = *fold(region->memory);
-    expectNext(valid, trails[position][0], errands);
+    if (!isFetched)
+      expectNext(valid, trails[position][0], errands);
     Matrix result = define(load.result, std::min(valid.rows + 1, type.rows),
                            std::min(valid.columns + 1, type.columns));
     int zeroFrom = valid.columns < result.columns ? 0 : valid.rows;
@@ -219,7 +252,8 @@ bool Machine::execute(const op::Store &store) {
     return true;
   }
   Matrix valid = *fold(region->memory);
-  expectNext(valid, trails[position][0], errands);
+  if (!expectNextMatrix(store.box))
+    expectNext(valid, trails[position][0], errands);
   interpreter::store(valid, corner(store.value, valid.rows, valid.columns),
                      store.add);
   return true;

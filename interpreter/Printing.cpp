@@ -15,8 +15,7 @@ namespace attile::interpreter {
 /// Calls `use` with the element at `data`, as a bool, an integer or a float.
 template <typename Use>
 static void withElement(DType dtype, const std::byte *data, Use use) {
-  int64_t lane = 0;
-  simd::widen(dtype, &lane, data, 1);
+  auto lane = static_cast<int64_t>(simd::laneOf(dtype, data));
   auto low = static_cast<int32_t>(lane);
   if (dtype == DType::Bool)
     use(low != 0 ? "True" : "False");

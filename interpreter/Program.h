@@ -158,12 +158,10 @@ struct Concat {
 // Arithmetic.
 
 /// Elementwise operations on one shape, fused. Steps name *slots*: first the
-/// inputs, then the outputs, then `temporaries` more.
+/// inputs, then the outputs, then `temporaries` more. But on scalars, they name
+/// registers.
 struct Chain {
-  struct Step {
-    unsigned strip;
-    int result, a, b, c;
-  };
+  using Step = simd::Step;
   /// Wherever the bool input `input` is false, only the inputs `others` matter.
   struct Gate {
     int input;
@@ -176,6 +174,7 @@ struct Chain {
   /// Whether it is long enough that equal rows and columns should be found
   /// first, and computed once.
   bool seeksRepeats = false;
+  bool isOnScalars = false;
 };
 struct Dot {
   Reg result, a, b, acc;

@@ -234,6 +234,20 @@ bool ProgramBuilder::defer(mlir::Operation *op) {
   return true;
 }
 
+void ProgramBuilder::moveToRegisters(op::Chain &chain) {
+  while (std::ssize(temporaries) < chain.temporaries) {
+    temporaries.push_back(static_cast<Reg>(program.types.size()));
+    program.types.emplace_back();
+    program.scalars.push_back(0);
+  }
+  auto slots = llvm::to_vector(
+      llvm::concat<Reg>(chain.inputs, chain.outputs, temporaries));
+  for (op::Chain::Step &step : chain.steps)
+    for (int *slot : {&step.result, &step.a, &step.b, &step.c})
+      *slot = slots[*slot];
+  chain.isOnScalars = true;
+}
+
 void ProgramBuilder::finish(Pending &chain) {
   Regs outputs;
   for (mlir::Operation *op : chain.ops)
@@ -243,8 +257,11 @@ void ProgramBuilder::finish(Pending &chain) {
           }))
         outputs.push_back(define(result));
   if (!outputs.empty())
-    for (const op::Chain &fused : chain.builder.finish(outputs))
+    for (op::Chain &fused : chain.builder.finish(outputs)) {
+      if (program.types[outputs[0]].kind == Kind::Scalar)
+        moveToRegisters(fused);
       append(fused, fused.inputs, fused.outputs, chain.ops.back()->getLoc());
+    }
   chain = {chain.shape, ChainBuilder(program), {}};
 }
 

@@ -56,6 +56,7 @@ private:
     llvm::SetVector<mlir::Operation *> ops;
   };
 
+  void moveToRegisters(op::Chain &chain);
   void finish(Pending &chain);
   int append(Operation operation, Regs read, Regs written,
              mlir::Location location);
@@ -66,6 +67,8 @@ private:
   /// The integers that indices are computed from.
   llvm::SetVector<mlir::Value> indexing;
   Regs reads, writes;
+  /// For every chain on scalars.
+  Regs temporaries;
 };
 
 } // namespace attile::interpreter

@@ -2,19 +2,19 @@
 
 #include <algorithm>
 #include <atomic>
-#include <bit>
+
 #include <new>
 
 namespace attile::interpreter {
 
 bool Matrix::endsInZeros() const {
   Matrix last = part(rows - 1, 0, 1, columns).shortened();
-  int size = sizeOf(dtype);
-  for (int column = 0; column < last.columns; ++column)
-    if (std::ranges::count(std::span(last.at(0, column), size), std::byte{0}) <
-        size)
-      return false;
-  return true;
+  return withUnsigned(dtype, [&]<typename T>(T) {
+    for (int column = 0; column < last.columns; ++column)
+      if (last.get<T>(0, column) != 0)
+        return false;
+    return true;
+  });
 }
 
 TensorView unfold(const Matrix &matrix, std::span<const int64_t> shape) {
@@ -83,26 +83,16 @@ Pool::~Pool() {
                         std::align_val_t{alignof(Header)});
 }
 
-Pool::Buffer Pool::take(size_t bytes) {
-  auto order = std::bit_width(std::max<size_t>(bytes, 64) - 1);
-  Header *&freeList = freeLists[order];
-  if (!freeList) {
-    size_t whole = sizeof(Header) + (size_t{1} << order) + simd::Padding;
-    freeList = new (::operator new(whole, std::align_val_t{alignof(Header)}))
-        Header{&freeList, nullptr, 0};
-  }
-  freeList->holders = 1;
-  return Buffer(std::exchange(freeList, freeList->next));
+void Pool::grow(size_t order) {
+  size_t whole = sizeof(Header) + (size_t{1} << order) + simd::Padding;
+  freeLists[order] =
+      new (::operator new(whole, std::align_val_t{alignof(Header)}))
+          Header{&freeLists[order], nullptr, 0};
 }
 
-uint64_t freshStamp() {
-  // Threads take stamps in batches, so that they seldom share the counter.
-  constexpr uint64_t Batch = uint64_t{1} << 24;
-  static std::atomic<uint64_t> unclaimed = Batch;
-  thread_local uint64_t next = 0;
-  if (next % Batch == 0)
-    next = unclaimed.fetch_add(Batch, std::memory_order_relaxed);
-  return next++;
+uint64_t Pool::claimStamps() {
+  static std::atomic<uint64_t> unclaimed = StampBatch;
+  return unclaimed.fetch_add(StampBatch, std::memory_order_relaxed);
 }
 
 } // namespace attile::interpreter

@@ -15,13 +15,17 @@
 #include "interpreter/simd/Simd.h"
 #include "runtime/Tensor.h"
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <optional>
 #include <span>
 #include <utility>
 
 namespace attile::interpreter {
+
+inline bool isFloat(DType dtype) { return dtype >= DType::F8E4M3; }
 
 /// A tile of any rank: its last axis is the columns, and its other axes
 /// together are the rows. Strides count elements, and may be zero or negative.
@@ -69,6 +73,9 @@ struct Matrix {
   }
   /// Whether every byte of the last row is zero.
   bool endsInZeros() const;
+  bool isColumnOfZeros() const {
+    return columns == 1 && transposed().endsInZeros();
+  }
   Matrix transposed() const {
     return {data, dtype, columns, rows, columnStride, rowStride};
   }
@@ -149,10 +156,30 @@ public:
   Pool &operator=(const Pool &) = delete;
   ~Pool();
 
-  Buffer take(size_t bytes);
+  Buffer take(size_t bytes) {
+    auto order = std::bit_width(std::max<size_t>(bytes, 64) - 1);
+    Header *&freeList = freeLists[order];
+    if (!freeList) [[unlikely]]
+      grow(order);
+    freeList->holders = 1;
+    return Buffer(std::exchange(freeList, freeList->next));
+  }
+
+  /// A stamp that no tile of any thread has had.
+  uint64_t freshStamp() {
+    if (nextStamp % StampBatch == 0) [[unlikely]]
+      nextStamp = claimStamps();
+    return nextStamp++;
+  }
 
 private:
+  /// Pools take stamps in batches, so that they seldom share the counter.
+  static constexpr uint64_t StampBatch = uint64_t{1} << 24;
+  static uint64_t claimStamps();
+  void grow(size_t order);
+
   std::array<Header *, 64> freeLists{};
+  uint64_t nextStamp = 0;
 };
 
 struct Tile : Matrix {
@@ -160,13 +187,14 @@ struct Tile : Matrix {
   Pool::Buffer buffer;
   /// Two tiles with the same matrix and stamp have the same elements.
   uint64_t stamp = 0;
+  /// Whether the load that made it fetches far ahead, so that no one else need.
+  bool isFetched = false;
 
   /// Another way to look at these elements.
-  Tile viewedAs(const Matrix &matrix) const { return {matrix, buffer, stamp}; }
+  Tile viewedAs(const Matrix &matrix) const {
+    return {matrix, buffer, stamp, isFetched};
+  }
 };
-
-/// A stamp that no tile of any thread has had.
-uint64_t freshStamp();
 
 template <typename Visit>
 void zipMatrices(TensorView a, TensorView b, Visit visit) {

@@ -10,7 +10,7 @@ static int64_t laneAt(DType dtype, const std::byte *data) {
   if (sizeOf(dtype) == 4)
     std::memcpy(&lane, data, 4);
   else
-    simd::widen(dtype, &lane, data, 1);
+    lane = static_cast<int64_t>(simd::laneOf(dtype, data));
   return dtype == DType::I64 ? lane : static_cast<int32_t>(lane);
 }
 

@@ -7,8 +7,6 @@
 
 namespace attile::interpreter {
 
-inline bool isFloat(DType dtype) { return dtype >= DType::F8E4M3; }
-
 /// The element at `data`.
 double realAt(DType dtype, const std::byte *data);
 

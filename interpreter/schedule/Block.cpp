@@ -354,7 +354,7 @@ Finding Block::startDot(Actor &actor, const op::Sched &op) {
   for (Reg operand : std::span(op.operands).first(2)) {
     if (machine.typeOf(operand).kind != RegisterType::Kind::Window)
       continue;
-    machine.tile(operand).stamp = freshStamp();
+    machine.tile(operand).stamp = machine.freshStamp();
     if (Finding finding = access(actor, operand, &work))
       return finding;
   }

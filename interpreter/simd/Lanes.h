@@ -1,13 +1,17 @@
-// The helpers that Elementwise.def calls on one lane. Those that matter for
-// speed are free of branches, so that their loops vectorise.
+// Elementwise.def's rows as functions of one lane, and the helpers that they
+// call. Those that matter for speed are free of branches, so that their loops
+// vectorise.
 
 #ifndef ATTILE_INTERPRETER_SIMD_LANES_H
 #define ATTILE_INTERPRETER_SIMD_LANES_H
+
+#include "interpreter/simd/Simd.h"
 
 #include <bit>
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <tuple>
 #include <type_traits>
 
 namespace attile::interpreter::simd {
@@ -70,8 +74,8 @@ constexpr uint32_t roundedOff(uint32_t bits) {
 }
 
 struct BF16 {
-  static float decode(uint16_t code) { return floatOf(uint32_t{code} << 16); }
-  static uint16_t encode(float x) {
+  static float decode(uint32_t code) { return floatOf(code << 16); }
+  static uint32_t encode(float x) {
     return std::isnan(x) ? 0x7FFF : roundedOff<16>(bitsOf(x));
   }
 };
@@ -84,7 +88,7 @@ struct SmallFloat {
   static constexpr uint32_t Sign = 0x80000000U >> SignShift;
   static constexpr uint32_t Rebias = (127 - Bias) << 23;
 
-  static float decode(Code code) {
+  static float decode(uint32_t code) {
     uint32_t magnitude = code & (Sign - 1);
     uint32_t moved = magnitude << (23 - Mantissa);
     float subnormal = static_cast<float>(static_cast<int32_t>(magnitude)) *
@@ -95,7 +99,7 @@ struct SmallFloat {
     return floatOf(bits | (code & Sign) << SignShift);
   }
 
-  static Code encode(float x) {
+  static uint32_t encode(float x) {
     // Adding this leaves a subnormal's rounded code in the sum's low bits.
     constexpr float Aligner = twoTo(24 - Bias - Mantissa);
     float size = std::fabs(x) < Limit ? std::fabs(x) : Limit;
@@ -111,6 +115,32 @@ struct SmallFloat {
 using F16 = SmallFloat<uint16_t, 10, 15, 65536, 0x7C00>;
 using E4M3 = SmallFloat<uint8_t, 3, 7, 448, 0x7F>;
 using E5M2 = SmallFloat<uint8_t, 2, 15, 57344, 0x7C>;
+
+/// The `T` of a row. Only integers have a wide form of their own.
+template <Domain D, bool Wide>
+using LaneOf = std::tuple_element_t<
+    static_cast<size_t>(D),
+    std::conditional_t<
+        Wide, std::tuple<float, int64_t, uint64_t, uint64_t, uint8_t, uint16_t>,
+        std::tuple<float, int32_t, uint32_t, uint32_t, uint8_t, uint16_t>>>;
+
+namespace row {
+#define VECTORISED(Id, name, function)
+#define ELEMENTWISE(Id, name, domain, expression)                              \
+  struct Id {                                                                  \
+    template <typename T>                                                      \
+    [[gnu::always_inline]] static auto lane(T a, T b, int32_t c) {             \
+      return expression;                                                       \
+    }                                                                          \
+  };
+#include "interpreter/simd/Elementwise.def"
+} // namespace row
+
+/// What a row writes. A condition takes a whole lane.
+template <typename Row, typename T,
+          typename Value = decltype(Row::lane(T(), T(), 0))>
+using ResultOf =
+    std::conditional_t<std::is_same_v<Value, bool>, int32_t, Value>;
 
 } // namespace attile::interpreter::simd
 

@@ -11,6 +11,8 @@
 
 #include <hwy/highway.h>
 
+#include <cmath>
+
 HWY_BEFORE_NAMESPACE();
 namespace attile::interpreter::simd::HWY_NAMESPACE {
 
@@ -106,6 +108,32 @@ HWY_INLINE Vector exponential(Vector x) {
   if (HWY_LIKELY(hn::AllFalse(Floats(), hn::Gt(x, splat(87)))))
     return boundedExponential(x);
   return boundedExponential<true, true>(atMost(x, 89));
+}
+
+/// With `x = 2^e * (1 + f)`, `ln(1 + f)` is an odd series in `f / (2 + f)`.
+template <bool Binary = false>
+HWY_INLINE Vector logarithm(Vector x) {
+  hn::RebindToSigned<Floats> tag;
+  auto isSubnormal = hn::Lt(x, splat(0x1p-126F));
+  Vector normal = hn::IfThenElse(isSubnormal, hn::Mul(x, splat(0x1p23F)), x);
+  auto rootOfHalf = hn::Set(tag, 0x3F3504F3);
+  auto bits = hn::Sub(hn::BitCast(tag, hn::Abs(normal)), rootOfHalf);
+  Vector e = hn::Sub(hn::ConvertTo(Floats(), hn::ShiftRight<23>(bits)),
+                     hn::IfThenElseZero(isSubnormal, splat(23)));
+  auto near = hn::Add(hn::And(bits, hn::Set(tag, 0x7FFFFF)), rootOfHalf);
+  Vector f = hn::Sub(hn::BitCast(Floats(), near), splat(1));
+  Vector s = hn::Div(f, hn::Add(f, splat(2))), square = hn::Mul(s, s);
+  Vector series = polynomial(square, 0.66666696F, 0.39988008F, 0.29580497F);
+  Vector part = hn::NegMulAdd(s, hn::NegMulAdd(square, series, f), f);
+  Vector usual =
+      Binary ? hn::MulAdd(part, splat(0x1.715476p0F), e)
+             : hn::MulAdd(e, splat(0.693359375F),
+                          hn::NegMulAdd(e, splat(2.12194440e-4F), part));
+  Vector unusual =
+      hn::IfThenElse(hn::Eq(x, splat(0)), splat(-HUGE_VALF), hn::Sqrt(x));
+  return hn::IfThenElse(
+      hn::And(hn::Gt(x, splat(0)), hn::Lt(x, splat(HUGE_VALF))), usual,
+      unusual);
 }
 
 HWY_INLINE Vector hyperbolicTangent(Vector x) {

@@ -25,6 +25,7 @@ constexpr int BlockVectors = 4;
 /// The sums that fit in registers beside a row of the panel.
 constexpr int BlockSums = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 24 : 12;
 constexpr bool MayHavePairs = HWY_TARGET == HWY_AVX3;
+constexpr int StepsPerFetch = 8;
 
 template <bool Pairs>
 HWY_INLINE Vector multiplyAdd(Vector a, Vector b, Vector sum) {
@@ -58,22 +59,28 @@ void multiplyBlock(const Product &product, ptrdiff_t top, Depths depths) {
   const ptrdiff_t bStride = product.bStride;
   const float *a = product.a + top * aRowStride + depths.first * aDepthStride;
   const float *b = product.b + depths.first * bStride;
+  Errands &errands = *product.errands;
   int left = depths.stop - depths.first;
   do {
-    std::array<Vector, Width> panel;
+    int steps = errands.isEmpty() ? left : HWY_MIN(left, StepsPerFetch);
+    errands.fetch(steps * product.pace);
+    left -= steps;
+    do {
+      std::array<Vector, Width> panel;
 #pragma GCC unroll 4
-    for (ptrdiff_t v = 0; v < Width; ++v)
-      panel[v] = hn::LoadU(tag, b + v * Lanes);
+      for (ptrdiff_t v = 0; v < Width; ++v)
+        panel[v] = hn::LoadU(tag, b + v * Lanes);
 #pragma GCC unroll 6
-    for (int row = 0; row < Height; ++row) {
-      Vector word = splat(a[row * aRowStride]);
+      for (int row = 0; row < Height; ++row) {
+        Vector word = splat(a[row * aRowStride]);
 #pragma GCC unroll 4
-      for (int v = 0; v < Width; ++v)
-        sums[row][v] = multiplyAdd<Pairs>(word, panel[v], sums[row][v]);
-    }
-    a += aDepthStride;
-    b += bStride;
-  } while (--left != 0);
+        for (int v = 0; v < Width; ++v)
+          sums[row][v] = multiplyAdd<Pairs>(word, panel[v], sums[row][v]);
+      }
+      a += aDepthStride;
+      b += bStride;
+    } while (--steps != 0);
+  } while (left != 0);
 
   const int last = product.columns - (Width - 1) * Lanes;
   float *out = product.out + top * stride;
@@ -111,71 +118,87 @@ HWY_INLINE int nextHeight(int rowsLeft) {
                                     : BlockRows;
 }
 
-/// Whether a few steps along the depth of a block of `a` are all zero.
-class ZeroTest {
+/// Finds where along its depth a block of `a` is not zero.
+class ZeroSearch {
 public:
-  static constexpr int Steps = 8;
-
-  HWY_INLINE ZeroTest(const Product &product, ptrdiff_t top, int height)
-      : words(reinterpret_cast<const uint32_t *>(product.a) +
-              top * product.aRowStride),
+  HWY_INLINE explicit ZeroSearch(const Product &product)
+      : words(reinterpret_cast<const uint32_t *>(product.a)),
         rowStride(product.aRowStride), depthStride(product.aDepthStride),
-        height(height), magnitudes(product.pairs ? 0x7FFF7FFF : 0x7FFFFFFF) {}
+        depth(product.depth),
+        magnitudes(product.pairs ? 0x7FFF7FFF : 0x7FFFFFFF) {}
 
-  HWY_INLINE bool operator()(ptrdiff_t first) const {
-    const uint32_t *corner = words + first * depthStride;
-    if (*corner & magnitudes)
-      return false;
-    if (depthStride == 1) {
-      hn::CappedTag<uint32_t, Steps> tag;
-      auto seen = hn::Zero(tag);
-      for (ptrdiff_t row = 0; row < height; ++row)
-        for (size_t i = 0; i < Steps; i += hn::MaxLanes(tag))
-          seen = hn::Or(seen, hn::LoadU(tag, corner + row * rowStride + i));
-      return hn::AllTrue(
-          tag, hn::Eq(hn::And(seen, hn::Set(tag, magnitudes)), hn::Zero(tag)));
-    }
-    uint32_t any = 0;
-    for (ptrdiff_t row = 0; row < height; ++row)
-#pragma GCC unroll 8
-      for (ptrdiff_t i = 0; i < Steps; ++i)
-        any |= corner[row * rowStride + i * depthStride];
-    return (any & magnitudes) == 0;
+  HWY_INLINE bool isZero(ptrdiff_t row, ptrdiff_t step) const {
+    return (words[row * rowStride + step * depthStride] & magnitudes) == 0;
+  }
+
+  /// At least one step is left in.
+  HWY_INLINE Depths find(ptrdiff_t top, int height) const {
+    Depths live{0, depth};
+    while (live.stop > Steps && areZero(top, height, live.stop - Steps))
+      live.stop -= Steps;
+    while (live.stop - live.first > Steps && areZero(top, height, live.first))
+      live.first += Steps;
+    return live;
   }
 
 private:
+  static constexpr int Steps = 8;
+  static_assert(BlockRows <= Steps);
+
+  HWY_INLINE bool areZero(ptrdiff_t top, int height, ptrdiff_t first) const {
+    const uint32_t *corner = words + top * rowStride + first * depthStride;
+    return depthStride == 1 ? areZero(corner, rowStride, height, Steps)
+                            : areZero(corner, depthStride, Steps, height);
+  }
+
+  HWY_INLINE bool areZero(const uint32_t *corner, ptrdiff_t stride, int runs,
+                          size_t length) const {
+    hn::CappedTag<uint32_t, Steps> tag;
+    auto seen = hn::Zero(tag);
+    for (size_t at = 0; at < Steps && at < length; at += hn::MaxLanes(tag)) {
+      auto some = hn::Zero(tag);
+      for (ptrdiff_t run = 0; run < runs; ++run)
+        some = hn::Or(some, hn::LoadU(tag, corner + run * stride + at));
+      seen =
+          hn::Or(seen, hn::IfThenElseZero(hn::FirstN(tag, length - at), some));
+    }
+    return hn::AllTrue(
+        tag, hn::Eq(hn::And(seen, hn::Set(tag, magnitudes)), hn::Zero(tag)));
+  }
+
   const uint32_t *words;
   ptrdiff_t rowStride, depthStride;
-  int height;
+  int depth;
   uint32_t magnitudes;
 };
 
 bool findNonzero(const Product &product, Depths *found) {
-  constexpr int Steps = ZeroTest::Steps;
+  ZeroSearch search(product);
+  // A mask that cuts along a diagonal hides one of these corners.
+  if ((product.aDepthStride != 1 && product.aRowStride != 1) ||
+      !(search.isZero(0, product.depth - 1) ||
+        search.isZero(product.rows - 1, 0)))
+    return false;
   int64_t spared = 0;
   for (int top = 0, height = 0; top < product.rows; top += height) {
     height = nextHeight(product.rows - top);
-    ZeroTest isZero(product, top, height);
-    Depths live{0, product.depth};
-    while (live.stop > Steps && isZero(live.stop - Steps))
-      live.stop -= Steps;
-    while (live.stop - live.first > Steps && isZero(live.first))
-      live.first += Steps;
+    Depths live = *found++ = search.find(top, height);
     spared += int64_t{height} * (product.depth - (live.stop - live.first));
-    *found++ = live;
   }
   // What it costs to look through `b`.
   return spared > int64_t{4} * product.depth;
 }
 
 /// Zero times anything else is NaN, and so cannot be left out.
+template <bool Pairs>
 bool isFinite(const Product &product) {
   hn::RebindToUnsigned<Floats> tag;
   auto nothing = hn::Zero(tag);
-  for (ptrdiff_t row = 0; row < product.depth; ++row)
-    for (int at = 0; at < product.columns; at += Lanes) {
+  for (int at = 0; at < product.columns; at += Lanes)
+#pragma GCC unroll 4
+    for (ptrdiff_t row = 0; row < product.depth; ++row) {
       Vector word = hn::LoadU(Floats(), product.b + row * product.bStride + at);
-      if (MayHavePairs && product.pairs)
+      if constexpr (Pairs)
         word = hn::Add(
             word,
             hn::BitCast(Floats(), hn::ShiftLeft<16>(hn::BitCast(tag, word))));
@@ -184,7 +207,7 @@ bool isFinite(const Product &product) {
   return hn::AllTrue(tag, hn::Eq(nothing, hn::Zero(tag)));
 }
 
-void multiply(Product &product) {
+void multiply(const Product &product) {
   constexpr auto Shapes =
       std::make_integer_sequence<int, BlockRows * BlockVectors>();
   static constexpr std::array Blocks{blocksOf<false>(Shapes),
@@ -192,17 +215,11 @@ void multiply(Product &product) {
   const auto &blocks = Blocks[product.pairs ? 1 : 0];
   int vectors = (product.columns + Lanes - 1) / Lanes;
   const Block *ofHeight = &blocks[(vectors - 1) * BlockRows];
-  if (product.rows <= BlockRows)
-    return ofHeight[product.rows - 1](product, 0, {0, product.depth});
-  int blockCount = (product.rows + BlockRows - 1) / BlockRows;
-  int errandShare =
-      product.errands->rows() / (blockCount * product.panelsLeft) + 1;
-  int panelShare = product.nextPanel.rows / blockCount + 1;
-  const Depths *nonzero =
-      product.nonzero && isFinite(product) ? product.nonzero : nullptr;
+  const Depths *nonzero = product.nonzero;
+  if (nonzero && !(product.pairs ? isFinite<MayHavePairs>(product)
+                                 : isFinite<false>(product)))
+    nonzero = nullptr;
   for (int top = 0, height = 0; top < product.rows; top += height) {
-    product.errands->prefetch(errandShare);
-    product.nextPanel.prefetch(panelShare);
     height = nextHeight(product.rows - top);
     ofHeight[height - 1](product, top,
                          nonzero ? *nonzero++ : Depths{0, product.depth});
@@ -229,7 +246,9 @@ HWY_EXPORT(multiply);
 HWY_EXPORT(findNonzero);
 HWY_EXPORT(productUnit);
 
-void multiply(Product &product) { HWY_DYNAMIC_DISPATCH(multiply)(product); }
+void multiply(const Product &product) {
+  HWY_DYNAMIC_DISPATCH(multiply)(product);
+}
 
 ProductUnit productUnit(int rows) {
   return HWY_DYNAMIC_DISPATCH(productUnit)(rows);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "interpreter/simd/Shuffles.cpp"
@@ -26,12 +27,25 @@ HWY_INLINE void store(Vector vector, std::byte *to) {
   hn::StoreU(vector, Floats(), reinterpret_cast<float *>(to));
 }
 
+/// Whether a load or a store may be limited to a vector's first lanes, cheaply.
+constexpr bool HasMasks = HWY_TARGET == HWY_AVX3;
+
 void copyRows(Rows to, Rows from, int rows, size_t bytes) {
+  if (to.pitch == from.pitch && std::cmp_equal(to.pitch, bytes))
+    bytes *= std::exchange(rows, 1);
+  if (bytes < VectorBytes) {
+    hn::ScalableTag<uint8_t> tag;
+    for (int row = 0; row < rows; ++row)
+      if constexpr (HasMasks)
+        hn::BlendedStore(hn::MaskedLoad(hn::FirstN(tag, bytes), tag,
+                                        reinterpret_cast<uint8_t *>(from[row])),
+                         hn::FirstN(tag, bytes), tag,
+                         reinterpret_cast<uint8_t *>(to[row]));
+      else
+        std::memcpy(to[row], from[row], bytes);
+    return;
+  }
   for (int row = 0; row < rows; ++row) {
-    if (bytes < VectorBytes) {
-      std::memcpy(to[row], from[row], bytes);
-      continue;
-    }
     // The last vector may overlap the one before it.
     size_t last = bytes - VectorBytes;
     for (size_t at = 0; at < last; at += VectorBytes)
@@ -42,19 +56,24 @@ void copyRows(Rows to, Rows from, int rows, size_t bytes) {
 
 template <typename T>
 void fillRowsOf(Rows to, Rows from, int rows, int columns) {
-  for (int row = 0; row < rows; ++row) {
-    T value = *reinterpret_cast<const T *>(from[row]);
-    auto *out = reinterpret_cast<T *>(to[row]);
-    hn::ScalableTag<T> tag;
-    constexpr int Count = hn::MaxLanes(tag);
-    if (columns < Count) {
-      std::fill_n(out, columns, value);
-      continue;
-    }
-    auto values = hn::Set(tag, value);
-    for (int column = 0; column < columns - Count; column += Count)
-      hn::StoreU(values, tag, out + column);
-    hn::StoreU(values, tag, out + columns - Count);
+  hn::CappedTag<T, Group> tag;
+  constexpr int Count = hn::MaxLanes(tag);
+  auto valueOf = [&](int row) { return *reinterpret_cast<T *>(from[row]); };
+  if (columns < Count) {
+    for (int row = 0; row < rows; ++row)
+      if (auto *out = reinterpret_cast<T *>(to[row]); HasMasks)
+        hn::BlendedStore(hn::Set(tag, valueOf(row)), hn::FirstN(tag, columns),
+                         tag, out);
+      else
+        std::fill_n(out, columns, valueOf(row));
+    return;
+  }
+  // The last vector may overlap the one before it.
+  for (int column = 0; column < columns; column += Count) {
+    int at = HWY_MIN(column, columns - Count);
+    for (int row = 0; row < rows; ++row)
+      hn::StoreU(hn::Set(tag, valueOf(row)), tag,
+                 reinterpret_cast<T *>(to[row]) + at);
   }
 }
 
@@ -69,11 +88,7 @@ void fillRows(Rows to, Rows from, int rows, int columns, int size) {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_SCALAR
 /// Dealing the lanes of a square into evens and odds rotates the bits of each
 /// element's position by one. Half a turn swaps its row and its column.
-HWY_INLINE void transposeSquare(Rows to, Rows from) {
-  std::array<Vector, Lanes> square;
-#pragma GCC unroll 16
-  for (int row = 0; row < Lanes; ++row)
-    square[row] = load(from[row]);
+HWY_INLINE void transposeInPlace(std::array<Vector, Lanes> &square) {
 #pragma GCC unroll 4
   for (int turned = 1; turned < Lanes; turned *= 2) {
     std::array<Vector, Lanes> dealt;
@@ -87,6 +102,14 @@ HWY_INLINE void transposeSquare(Rows to, Rows from) {
     for (int row = 0; row < Lanes; ++row)
       square[row] = dealt[row];
   }
+}
+
+HWY_INLINE void transposeSquare(Rows to, Rows from) {
+  std::array<Vector, Lanes> square;
+#pragma GCC unroll 16
+  for (int row = 0; row < Lanes; ++row)
+    square[row] = load(from[row]);
+  transposeInPlace(square);
 #pragma GCC unroll 16
   for (int row = 0; row < Lanes; ++row)
     store(square[row], to[row]);
@@ -128,18 +151,47 @@ HWY_INLINE void transposeSquare(Rows to, Rows from) {
 }
 #endif
 
-void transposeWords(Rows to, Rows from, int rows, int columns) {
-  if (rows < Lanes || columns < Lanes) {
-    for (ptrdiff_t row = 0; row < rows; ++row)
-      for (ptrdiff_t column = 0; column < columns; ++column)
-        std::memcpy(to[column] + 4 * row, from[row] + 4 * column, 4);
+/// For fewer rows, or fewer columns, than a vector has lanes.
+void transposeSliver(Rows to, Rows from, int rows, int columns) {
+#if HWY_TARGET == HWY_AVX3
+  if (rows > 3 && columns > 3) {
+    Floats tag;
+    for (ptrdiff_t top = 0; top < rows; top += Lanes)
+      for (ptrdiff_t left = 0; left < columns; left += Lanes) {
+        std::array<Vector, Lanes> square;
+#pragma GCC unroll 16
+        for (int i = 0; i < Lanes; ++i)
+          square[i] = hn::MaskedLoad(
+              hn::FirstN(tag, HWY_MIN(Lanes, columns - left)), tag,
+              reinterpret_cast<float *>(from[HWY_MIN(top + i, rows - 1)]) +
+                  left);
+        transposeInPlace(square);
+#pragma GCC unroll 16
+        for (int i = 0; i < Lanes; ++i)
+          if (left + i < columns)
+            hn::BlendedStore(square[i],
+                             hn::FirstN(tag, HWY_MIN(Lanes, rows - top)), tag,
+                             reinterpret_cast<float *>(to[left + i]) + top);
+      }
     return;
   }
+#endif
+  for (ptrdiff_t row = 0; row < rows; ++row)
+    for (ptrdiff_t column = 0; column < columns; ++column)
+      std::memcpy(to[column] + 4 * row, from[row] + 4 * column, 4);
+}
+
+void transposeSquares(Rows to, Rows from, int rows, int columns,
+                      Errands *errands) {
+  if (rows < Lanes || columns < Lanes)
+    return transposeSliver(to, from, rows, columns);
   // The last square of each axis may overlap the one before it.
   for (int i = 0; i < rows; i += Lanes)
     for (int j = 0; j < columns; j += Lanes) {
       ptrdiff_t row = HWY_MIN(i, rows - Lanes);
       ptrdiff_t column = HWY_MIN(j, columns - Lanes);
+      if (errands)
+        errands->fetch(HWY_MAX(Lanes * VectorBytes / Errands::LineBytes, 1));
       transposeSquare({to[column] + 4 * row, to.pitch},
                       {from[row] + 4 * column, from.pitch});
     }
@@ -155,9 +207,9 @@ void transposeNarrow(Rows to, Rows from, int rows, int columns) {
     for (ptrdiff_t left = 0; left < whole; left += Side) {
       int height = HWY_MIN(Side, rows - top),
           width = HWY_MIN(Side, whole - left);
-      transposeWords(
+      transposeSquares(
           {reinterpret_cast<std::byte *>(words.data()), sizeof words[0]},
-          {from[top] + 4 * left, from.pitch}, height, width);
+          {from[top] + 4 * left, from.pitch}, height, width, nullptr);
       for (int column = 0; column < width * PerWord; ++column) {
         T *out = reinterpret_cast<T *>(to[left * PerWord + column]) + top;
         const uint32_t *in = words[column / PerWord].data();
@@ -174,10 +226,10 @@ void transposeNarrow(Rows to, Rows from, int rows, int columns) {
 }
 
 void transpose(Rows to, Rows from, int rows, int columns, int size) {
-  auto *each = size == 1   ? transposeNarrow<uint8_t>
-               : size == 2 ? transposeNarrow<uint16_t>
-                           : transposeWords;
-  each(to, from, rows, columns);
+  if (size == 4)
+    return transposeSquares(to, from, rows, columns, nullptr);
+  (size == 1 ? transposeNarrow<uint8_t>
+             : transposeNarrow<uint16_t>)(to, from, rows, columns);
 }
 
 void pickWords(Rows to, Rows from, std::span<const int> rows,
@@ -234,6 +286,7 @@ namespace attile::interpreter::simd {
 HWY_EXPORT(copyRows);
 HWY_EXPORT(fillRows);
 HWY_EXPORT(transpose);
+HWY_EXPORT(transposeSquares);
 HWY_EXPORT(pickWords);
 HWY_EXPORT(pairRows);
 
@@ -247,6 +300,11 @@ void fillRows(Rows to, Rows from, int rows, int columns, int size) {
 
 void transpose(Rows to, Rows from, int rows, int columns, int size) {
   HWY_DYNAMIC_DISPATCH(transpose)(to, from, rows, columns, size);
+}
+
+void transposeWords(Rows to, Rows from, int rows, int columns,
+                    Errands *errands) {
+  HWY_DYNAMIC_DISPATCH(transposeSquares)(to, from, rows, columns, errands);
 }
 
 void pickWords(Rows to, Rows from, std::span<const int> rows,

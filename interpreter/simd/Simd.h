@@ -5,6 +5,7 @@
 #ifndef ATTILE_INTERPRETER_SIMD_SIMD_H
 #define ATTILE_INTERPRETER_SIMD_SIMD_H
 
+#include "interpreter/simd/Errands.h"
 #include "runtime/Tensor.h"
 
 #include <array>
@@ -15,8 +16,20 @@
 
 namespace attile::interpreter::simd {
 
+/// Elementwise loops take this many adjacent elements at a time.
+constexpr int Group = 16;
 /// The bytes that a loop may touch past the end of an array marked "padded".
-constexpr size_t Padding = 64;
+constexpr size_t Padding = Group * sizeof(int64_t);
+
+constexpr int groupsIn(int elements) { return (elements + Group - 1) / Group; }
+
+/// A pitch is the bytes from row to row.
+struct Rows {
+  std::byte *data;
+  ptrdiff_t pitch;
+
+  std::byte *operator[](ptrdiff_t row) const { return data + row * pitch; }
+};
 
 //===----------------------------------------------------------------------===//
 // Elementwise operations (Strips.cpp)
@@ -38,10 +51,20 @@ enum class Op : uint8_t {
 #include "interpreter/simd/Elementwise.def"
 };
 
-/// Applies an operation to `count` elements. Operands that it does not take
-/// must still be readable: pass `a` again.
-using Strip = void (*)(void *out, const void *a, const void *b, const void *c,
-                       size_t count);
+/// Where an operand's groups are. The strides count elements, and one of zero
+/// repeats a group.
+struct Slot {
+  std::byte *data;
+  ptrdiff_t down;
+  ptrdiff_t across = Group;
+};
+
+/// Applies an operation to `rows` by `groups` groups: from the top down, and
+/// from right to left. So where a result's rows are not whole groups, what
+/// spills from one is overwritten by the next. For an operand that it does not
+/// take, pass `a` again.
+using Strip = void (*)(const Slot &out, const Slot &a, const Slot &b,
+                       const Slot &c, int rows, int groups);
 
 /// Where `strips()` has `op`; `wide` asks for its form on 64-bit lanes.
 constexpr unsigned stripIndex(Op op, bool wide = false) {
@@ -53,6 +76,15 @@ const Strip *strips();
 inline Strip strip(Op op, bool wide = false) {
   return strips()[stripIndex(op, wide)];
 }
+
+/// One of `strips()`, and the numbers of its result and its operands.
+struct Step {
+  unsigned strip;
+  int result, a, b, c;
+};
+
+/// Runs `steps` on registers of one element each (Scalars.cpp).
+void runOnScalars(std::span<const Step> steps, uint64_t *registers);
 
 /// How a type that is narrower than its lane gets there and back.
 struct Conversions {
@@ -79,23 +111,20 @@ constexpr std::optional<Conversions> conversionsOf(DType dtype) {
   }
 }
 
-/// Converts `count` adjacent elements to lanes, and back.
-void widen(DType dtype, void *lanes, const void *elements, size_t count);
-void narrow(DType dtype, void *elements, const void *lanes, size_t count);
+/// These convert rows of elements to lanes, and back, and touch nothing else.
+void widen(DType dtype, Rows lanes, Rows elements, int rows, int columns);
+void narrow(DType dtype, Rows elements, Rows lanes, int rows, int columns);
+
+/// The lane of one element, in its first bytes (Scalars.cpp).
+uint64_t laneOf(DType dtype, const std::byte *element);
+
+/// These work in place, on `count` elements and nothing beyond them.
+void addFloats(float *sums, const float *terms, int count);
+void scaleFloats(float *values, float factor, int count);
 
 //===----------------------------------------------------------------------===//
-// Moving elements (Shuffles.cpp). A pitch is the bytes from row to row.
+// Moving elements (Shuffles.cpp)
 //===----------------------------------------------------------------------===//
-
-struct Rows {
-  std::byte *data;
-  ptrdiff_t pitch;
-
-  std::byte *operator[](ptrdiff_t row) const { return data + row * pitch; }
-};
-
-/// Converts each row to lanes (Strips.cpp).
-void widenRows(DType dtype, Rows to, Rows from, int rows, int columns);
 
 /// Copies `rows` runs of `bytes` bytes.
 void copyRows(Rows to, Rows from, int rows, size_t bytes);
@@ -106,6 +135,10 @@ void fillRows(Rows to, Rows from, int rows, int columns, int size);
 
 /// Transposes `rows` by `columns` elements of `size` bytes: 1, 2 or 4.
 void transpose(Rows to, Rows from, int rows, int columns, int size);
+
+/// The same for a size of 4. It fetches as much of any `errands` as it reads.
+void transposeWords(Rows to, Rows from, int rows, int columns,
+                    Errands *errands);
 
 /// Sets each word of `to` to the one of `from`, which is padded, at the row and
 /// the column that are listed for it. It is quick if neighbours pick nearby.
@@ -128,52 +161,6 @@ struct ProductUnit {
 
 /// For products of `rows` rows.
 ProductUnit productUnit(int rows);
-
-/// Memory that will be wanted soon: `rows` runs of `bytes`.
-struct Upcoming {
-  Rows first{};
-  int rows = 0;
-  int bytes = 0;
-
-  /// Asks the L2 cache for the next `count` runs.
-  void prefetch(int count) {
-    for (; count > 0 && rows > 0; --count, --rows, first.data += first.pitch) {
-      for (int at = 0; at < bytes; at += 64)
-        __builtin_prefetch(first.data + at, 0, 2);
-      __builtin_prefetch(first.data + bytes - 1, 0, 2);
-    }
-  }
-};
-
-/// What the next product is to fetch while its multipliers are busy.
-class Errands {
-public:
-  /// With too many, the oldest is forgotten.
-  void add(const Upcoming &errand) {
-    queue[end++ % queue.size()] = errand;
-    begin += end - begin > queue.size() ? 1 : 0;
-  }
-
-  int rows() const {
-    int total = 0;
-    for (size_t i = begin; i < end; ++i)
-      total += queue[i % queue.size()].rows;
-    return total;
-  }
-
-  /// Asks for up to `count` runs of the oldest.
-  void prefetch(int count) {
-    if (begin == end)
-      return;
-    Upcoming &oldest = queue[begin % queue.size()];
-    oldest.prefetch(count);
-    begin += oldest.rows == 0 ? 1 : 0;
-  }
-
-private:
-  std::array<Upcoming, 8> queue;
-  size_t begin = 0, end = 0;
-};
 
 /// The words from `first` up to `stop`.
 struct Depths {
@@ -201,18 +188,16 @@ struct Product {
   float *out;
   bool add;
   ptrdiff_t stride;
-  /// Fetched a little at a time: the next panel during this one, and the
-  /// errands during this one and the rest of `panelsLeft`.
-  Upcoming nextPanel;
   Errands *errands;
-  int panelsLeft;
+  /// The cache lines of `errands` to fetch at each step along the depth.
+  int pace;
 };
 
-void multiply(Product &product);
+void multiply(const Product &product);
 
 /// Notes where along its depth each block of `a`'s rows is not zero, as in the
-/// weights of a tile that a mask cuts. `found` has room for one for each row.
-/// Returns whether leaving out the rest is worth it.
+/// weights of a tile that a mask cuts. `a` is padded, and `found` has room for
+/// one for each row. Returns whether leaving out the rest is worth it.
 bool findNonzero(const Product &product, Depths *found);
 
 //===----------------------------------------------------------------------===//
@@ -242,7 +227,8 @@ struct SoftmaxStep {
   float *scratch;
 };
 
-void softmaxStep(const SoftmaxStep &step);
+/// Returns whether any fade is not 1.
+bool softmaxStep(const SoftmaxStep &step);
 
 } // namespace attile::interpreter::simd
 

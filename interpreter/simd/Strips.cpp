@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <tuple>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "interpreter/simd/Strips.cpp"
@@ -18,192 +17,217 @@ HWY_BEFORE_NAMESPACE();
 namespace attile::interpreter::simd::HWY_NAMESPACE {
 namespace {
 
-/// The `T` of a row. Only integers have a wide form of their own.
-template <Domain D, bool Wide>
-using LaneOf = std::tuple_element_t<
-    static_cast<size_t>(D),
-    std::conditional_t<
-        Wide, std::tuple<float, int64_t, uint64_t, uint64_t, uint8_t, uint16_t>,
-        std::tuple<float, int32_t, uint32_t, uint32_t, uint8_t, uint16_t>>>;
-
-#define VECTORISED(Id, name, function)                                         \
-  struct Id {                                                                  \
-    static HWY_INLINE Vector vector(Vector x) { return function(x); }          \
-  };
-#define ELEMENTWISE(Id, name, domain, expression)                              \
-  struct Id {                                                                  \
-    template <typename T>                                                      \
-    static HWY_INLINE auto lane(T a, T b, int32_t c) {                         \
-      return expression;                                                       \
-    }                                                                          \
-  };
-#include "interpreter/simd/Elementwise.def"
-
-template <typename Row, typename T>
-void mapLanes(void *out, const void *a, const void *b, const void *c,
-              size_t count) {
-  using Value = decltype(Row::lane(T(), T(), 0));
-  using Lane = std::conditional_t<std::is_same_v<Value, bool>, int32_t, Value>;
-#pragma omp simd
-  for (size_t i = 0; i < count; ++i)
-    static_cast<Lane *>(out)[i] =
-        Row::lane(static_cast<const T *>(a)[i], static_cast<const T *>(b)[i],
-                  static_cast<const int32_t *>(c)[i]);
-}
-
-/// Calls `Step` on whole vectors. The last few elements go through a copy, so
-/// that nothing outside the arrays is touched.
-template <typename Out, typename In, void (*Step)(Out *, const In *)>
-void mapVectors(void *out, const void *a, const void *, const void *,
-                size_t count) {
-  auto *to = static_cast<Out *>(out);
-  const auto *from = static_cast<const In *>(a);
-#pragma GCC unroll 2
-  for (; count >= Lanes; count -= Lanes, to += Lanes, from += Lanes)
-    Step(to, from);
-  if (count == 0)
-    return;
-  std::array<In, Lanes> given{};
-  std::array<Out, Lanes> made;
-  std::copy_n(from, count, given.data());
-  Step(made.data(), given.data());
-  std::copy_n(made.data(), count, to);
-}
-
-template <typename Row>
-HWY_INLINE void applyToVector(float *to, const float *from) {
-  hn::StoreU(Row::vector(hn::LoadU(Floats(), from)), Floats(), to);
-}
-
-template <typename Row, typename T>
-constexpr Strip stripOf() {
-  if constexpr (requires { &Row::vector; })
-    return mapVectors<float, float, applyToVector<Row>>;
-  else
-    return mapLanes<Row, T>;
-}
-
-// The compiler would build the next three from chains of shuffles.
+using namespace row;
 using Words = hn::RebindToUnsigned<Floats>;
 
-template <typename T>
-HWY_INLINE hn::Vec<Words> loadAsWords(const T *from) {
-  return hn::PromoteTo(Words(), hn::LoadU(hn::Rebind<T, Floats>(), from));
-}
+//===----------------------------------------------------------------------===//
+// One group
+//===----------------------------------------------------------------------===//
 
-HWY_INLINE void widenBools(uint32_t *to, const uint8_t *from) {
-  hn::StoreU(hn::Min(loadAsWords(from), hn::Set(Words(), 1)), Words(), to);
-}
+/// Applies a row to one group. The compiler vectorises it, but would change
+/// the width of elements through chains of shuffles, so Highway does that.
+template <typename Row, typename T>
+struct Map {
+  using In = T;
+  using Out = ResultOf<Row, T>;
+  static constexpr bool Widens = sizeof(In) < 4 && sizeof(Out) == 4;
+  static constexpr bool Narrows = sizeof(In) == 4 && sizeof(Out) < 4;
 
-HWY_INLINE void widenBrains(uint32_t *to, const uint16_t *from) {
-  hn::StoreU(hn::ShiftLeft<16>(loadAsWords(from)), Words(), to);
-}
+  static HWY_INLINE void group(Out *out, const In *a, const In *b,
+                               const int32_t *c) {
+    if constexpr (Widens) {
+      std::array<uint32_t, Group> words;
+      for (int at = 0; at < Group; at += Lanes)
+        hn::StoreU(
+            hn::PromoteTo(Words(), hn::LoadU(hn::Rebind<In, Floats>(), a + at)),
+            Words(), &words[at]);
+#pragma omp simd simdlen(Group)
+      for (int i = 0; i < Group; ++i)
+        out[i] = Row::lane(words[i], words[i], 0);
+    } else if constexpr (Narrows) {
+      std::array<uint32_t, Group> words;
+#pragma omp simd simdlen(Group)
+      for (int i = 0; i < Group; ++i)
+        words[i] = Row::lane(a[i], a[i], 0);
+      hn::Rebind<Out, Floats> tag;
+      for (int at = 0; at < Group; at += Lanes)
+        hn::StoreU(hn::TruncateTo(tag, hn::LoadU(Words(), &words[at])), tag,
+                   out + at);
+    } else {
+#pragma omp simd simdlen(Group)
+      for (int i = 0; i < Group; ++i)
+        out[i] = Row::lane(a[i], b[i], c[i]);
+    }
+  }
+};
 
-template <>
-constexpr Strip stripOf<WidenBool, uint8_t>() {
-  return mapVectors<uint32_t, uint8_t, widenBools>;
-}
+/// The same for a function that takes whole vectors.
+template <typename To, typename From,
+          void (*Apply)(To *, const From *, const From *)>
+struct MapVectors {
+  using In = From;
+  using Out = To;
 
-template <>
-constexpr Strip stripOf<WidenBF16, uint16_t>() {
-  return mapVectors<uint32_t, uint16_t, widenBrains>;
-}
+  static HWY_INLINE void group(Out *out, const In *a, const In *b,
+                               const int32_t *) {
+#pragma GCC unroll 4
+    for (int at = 0; at < Group; at += Lanes)
+      Apply(out + at, a + at, b + at);
+  }
+};
+
+#define ELEMENTWISE(Id, name, domain, expression)
+#define VECTORISED(Id, name, function)                                         \
+  struct Id {                                                                  \
+    static HWY_INLINE void apply(float *to, const float *a, const float *) {   \
+      hn::StoreU(function(hn::LoadU(Floats(), a)), Floats(), to);              \
+    }                                                                          \
+  };                                                                           \
+  template <>                                                                  \
+  struct Map<Id, float> : MapVectors<float, float, Id::apply> {};
+#include "interpreter/simd/Elementwise.def"
 
 #if HWY_TARGET != HWY_SCALAR
-void highWords(void *out, const void *a, const void *b, const void *,
-               size_t count) {
+HWY_INLINE void highWords(uint32_t *to, const uint32_t *a, const uint32_t *b) {
   auto odd = [](auto words) HWY_ATTR {
     hn::Repartition<uint64_t, Words> pairs;
     return hn::BitCast(Words(), hn::ShiftRight<32>(hn::BitCast(pairs, words)));
   };
-  auto *to = static_cast<uint32_t *>(out);
-  const auto *x = static_cast<const uint32_t *>(a);
-  const auto *y = static_cast<const uint32_t *>(b);
-  for (; count >= Lanes; count -= Lanes, to += Lanes, x += Lanes, y += Lanes) {
-    auto u = hn::LoadU(Words(), x), v = hn::LoadU(Words(), y);
-    hn::StoreU(hn::OddEven(hn::BitCast(Words(), hn::MulEven(odd(u), odd(v))),
-                           odd(hn::MulEven(u, v))),
-               Words(), to);
-  }
-  mapLanes<MulHighU, uint32_t>(to, x, y, x, count);
+  auto u = hn::LoadU(Words(), a), v = hn::LoadU(Words(), b);
+  hn::StoreU(hn::OddEven(hn::BitCast(Words(), hn::MulEven(odd(u), odd(v))),
+                         odd(hn::MulEven(u, v))),
+             Words(), to);
 }
 
 template <>
-constexpr Strip stripOf<MulHighU, uint32_t>() {
-  return highWords;
-}
+struct Map<MulHighU, uint32_t> : MapVectors<uint32_t, uint32_t, highWords> {};
 #endif
 
 // Elsewhere Highway's own conversions truncate, and lose infinities.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-using Halves = hn::Rebind<hwy::float16_t, Floats>;
+using Half = hwy::float16_t;
+using Halves = hn::Rebind<Half, Floats>;
 
-HWY_INLINE void widenHalves(float *to, const hwy::float16_t *from) {
+HWY_INLINE void widenHalves(float *to, const Half *from, const Half *) {
   hn::StoreU(hn::PromoteTo(Floats(), hn::LoadU(Halves(), from)), Floats(), to);
 }
 
-HWY_INLINE void narrowHalves(hwy::float16_t *to, const float *from) {
+HWY_INLINE void narrowHalves(Half *to, const float *from, const float *) {
   hn::StoreU(hn::DemoteTo(Halves(), hn::LoadU(Floats(), from)), Halves(), to);
 }
 
 template <>
-constexpr Strip stripOf<WidenF16, uint16_t>() {
-  return mapVectors<float, hwy::float16_t, widenHalves>;
-}
-
+struct Map<WidenF16, uint16_t> : MapVectors<float, Half, widenHalves> {};
 template <>
-constexpr Strip stripOf<NarrowF16, float>() {
-  return mapVectors<hwy::float16_t, float, narrowHalves>;
-}
+struct Map<NarrowF16, float> : MapVectors<Half, float, narrowHalves> {};
 #endif
 
 #if HWY_TARGET == HWY_AVX3
 /// Uses AVX-512 BF16, except on subnormals, which that would flush.
-HWY_INLINE void narrowBrains(uint16_t *to, const float *from) {
+HWY_INLINE void narrowBrains(uint16_t *to, const float *from, const float *) {
   Vector x = hn::LoadU(Floats(), from);
   if (HWY_UNLIKELY(_mm512_fpclass_ps_mask(x.raw, 0x20) != 0))
-    return mapLanes<NarrowBF16, float>(to, from, from, from, Lanes);
+    return Map<NarrowBF16, float>::group(to, from, from, nullptr);
   __m256i narrowed;
   asm("vcvtneps2bf16 %1, %0" : "=v"(narrowed) : "v"(x.raw));
   std::memcpy(to, &narrowed, sizeof narrowed);
 }
 #endif
 
-auto makeTable() {
-  std::array table{
-#define ELEMENTWISE(Id, name, domain, expression)                              \
-  stripOf<Id, LaneOf<Domain::domain, false>>(),                                \
-      stripOf<Id, LaneOf<Domain::domain, true>>(),
+//===----------------------------------------------------------------------===//
+// Loops over groups
+//===----------------------------------------------------------------------===//
+
+template <typename M>
+void mapStrip(const Slot &out, const Slot &a, const Slot &b, const Slot &c,
+              int rows, int groups) {
+  using In = const typename M::In;
+  const Slot to = out, x = a, y = b, z = c;
+  for (ptrdiff_t group = groups; group-- > 0;) {
+    auto *result =
+        reinterpret_cast<typename M::Out *>(to.data) + group * to.across;
+    auto *first = reinterpret_cast<In *>(x.data) + group * x.across;
+    auto *second = reinterpret_cast<In *>(y.data) + group * y.across;
+    auto *third = reinterpret_cast<const int32_t *>(z.data) + group * z.across;
+    for (int row = 0; row < rows; ++row, result += to.down, first += x.down,
+             second += y.down, third += z.down)
+      M::group(result, first, second, third);
+  }
+}
+
+/// A row's last group overlaps the one before it, or else goes through a copy.
+template <typename M>
+void convertRows(Rows to, Rows from, int rows, int columns) {
+  for (int row = 0; row < rows; ++row) {
+    auto *out = reinterpret_cast<typename M::Out *>(to[row]);
+    const auto *in = reinterpret_cast<const typename M::In *>(from[row]);
+    if (HWY_UNLIKELY(columns < Group)) {
+      std::array<typename M::In, Group> given{};
+      std::array<typename M::Out, Group> made;
+      std::copy_n(in, columns, given.data());
+      M::group(made.data(), given.data(), given.data(), nullptr);
+      std::copy_n(made.data(), columns, out);
+      continue;
+    }
+    int last = columns - Group;
+    for (int at = 0; at < last; at += Group)
+      M::group(out + at, in + at, in + at, nullptr);
+    M::group(out + last, in + last, in + last, nullptr);
+  }
+}
+
+using Converter = void (*)(Rows to, Rows from, int rows, int columns);
+
+struct Loops {
+  static constexpr size_t Ops = std::size({
+#define ELEMENTWISE(Id, name, domain, expression) Op::Id,
 #include "interpreter/simd/Elementwise.def"
-  };
+  });
+
+  template <Op Which, typename Narrow, typename Wide = Narrow>
+  void set() {
+    strips[stripIndex(Which)] = mapStrip<Narrow>;
+    strips[stripIndex(Which, true)] = mapStrip<Wide>;
+    if constexpr (Which >= Op::WidenBool && Which <= Op::NarrowBF16)
+      converters[static_cast<size_t>(Which)] = convertRows<Narrow>;
+  }
+
+  Loops() {
+#define ELEMENTWISE(Id, name, domain, expression)                              \
+  set<Op::Id, Map<Id, LaneOf<Domain::domain, false>>,                          \
+      Map<Id, LaneOf<Domain::domain, true>>>();
+#include "interpreter/simd/Elementwise.def"
 #if HWY_TARGET == HWY_AVX3
-  if (__builtin_cpu_supports("avx512bf16"))
-    table[stripIndex(Op::NarrowBF16)] =
-        mapVectors<uint16_t, float, narrowBrains>;
+    if (__builtin_cpu_supports("avx512bf16"))
+      set<Op::NarrowBF16, MapVectors<uint16_t, float, narrowBrains>>();
 #endif
-  return table;
+  }
+
+  std::array<Strip, 2 * Ops> strips{};
+  std::array<Converter, Ops> converters{};
+};
+
+const Loops &loops() {
+  static const Loops all;
+  return all;
 }
 
-const Strip *table() {
-  static const auto strips = makeTable();
-  return strips.data();
+const Strip *table() { return loops().strips.data(); }
+
+void convert(Op op, Rows to, Rows from, int rows, int columns) {
+  loops().converters[static_cast<size_t>(op)](to, from, rows, columns);
 }
 
-/// A panel's rows are too short to pay for a call each.
-template <typename Row>
-HWY_FLATTEN void widenRowsBy(Rows to, Rows from, int rows, int columns) {
-  constexpr Strip Widen = stripOf<Row, uint16_t>();
-  for (int row = 0; row < rows; ++row)
-    Widen(to[row], from[row], from[row], from[row], columns);
+void addFloats(float *sums, const float *terms, int count) {
+#pragma omp simd
+  for (int i = 0; i < count; ++i)
+    sums[i] += terms[i];
 }
 
-void widenRows(DType dtype, Rows to, Rows from, int rows, int columns) {
-  if (dtype == DType::F16)
-    return widenRowsBy<WidenF16>(to, from, rows, columns);
-  if (dtype == DType::BF16)
-    return widenRowsBy<WidenBF16>(to, from, rows, columns);
-  for (int row = 0; row < rows; ++row)
-    widen(dtype, to[row], from[row], columns);
+void scaleFloats(float *values, float factor, int count) {
+#pragma omp simd
+  for (int i = 0; i < count; ++i)
+    values[i] *= factor;
 }
 
 } // namespace
@@ -214,26 +238,34 @@ HWY_AFTER_NAMESPACE();
 namespace attile::interpreter::simd {
 
 HWY_EXPORT(table);
-HWY_EXPORT(widenRows);
+HWY_EXPORT(convert);
+HWY_EXPORT(addFloats);
+HWY_EXPORT(scaleFloats);
 
 const Strip *strips() { return HWY_DYNAMIC_DISPATCH(table)(); }
 
-void widen(DType dtype, void *lanes, const void *elements, size_t count) {
+static void convert(DType dtype, Op Conversions::*way, Rows to, Rows from,
+                    int rows, int columns) {
   if (std::optional<Conversions> conversions = conversionsOf(dtype))
-    strip(conversions->widen)(lanes, elements, elements, elements, count);
+    HWY_DYNAMIC_DISPATCH(convert)((*conversions).*way, to, from, rows, columns);
   else
-    std::memcpy(lanes, elements, count * sizeOf(dtype));
+    copyRows(to, from, rows, static_cast<size_t>(columns) * sizeOf(dtype));
 }
 
-void widenRows(DType dtype, Rows to, Rows from, int rows, int columns) {
-  HWY_DYNAMIC_DISPATCH(widenRows)(dtype, to, from, rows, columns);
+void widen(DType dtype, Rows lanes, Rows elements, int rows, int columns) {
+  convert(dtype, &Conversions::widen, lanes, elements, rows, columns);
 }
 
-void narrow(DType dtype, void *elements, const void *lanes, size_t count) {
-  if (std::optional<Conversions> conversions = conversionsOf(dtype))
-    strip(conversions->narrow)(elements, lanes, lanes, lanes, count);
-  else
-    std::memcpy(elements, lanes, count * sizeOf(dtype));
+void narrow(DType dtype, Rows elements, Rows lanes, int rows, int columns) {
+  convert(dtype, &Conversions::narrow, elements, lanes, rows, columns);
+}
+
+void addFloats(float *sums, const float *terms, int count) {
+  HWY_DYNAMIC_DISPATCH(addFloats)(sums, terms, count);
+}
+
+void scaleFloats(float *values, float factor, int count) {
+  HWY_DYNAMIC_DISPATCH(scaleFloats)(values, factor, count);
 }
 
 } // namespace attile::interpreter::simd
