@@ -40,7 +40,8 @@ attile_layer(attile-machine
     schedule/SharedMemory.cpp
   USES attile-runtime attile-simd)
 target_link_libraries(attile-machine PRIVATE OpenMP::OpenMP_CXX)
-target_compile_options(attile-machine PRIVATE -fno-strict-aliasing)
+# Vectorising copies of a few fields would undo the care that Matrix takes.
+target_compile_options(attile-machine PRIVATE -fno-strict-aliasing -fno-tree-slp-vectorize)
 
 attile_layer(attile-interpreter MLIR
   SOURCES Decode.cpp ProgramBuilder.cpp

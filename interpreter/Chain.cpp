@@ -8,9 +8,9 @@ namespace attile::interpreter {
 
 using simd::Group;
 
-/// A chain runs all its steps on about this many elements before it goes on, so
-/// that its temporaries stay in the L1 cache.
-static constexpr int StripLength = 1024;
+/// A chain runs all its steps on this many groups before it goes on, so that
+/// its temporaries stay in the L1 cache.
+static constexpr int StripGroups = 64;
 
 /// How many rows of the outputs must be computed, given the stored inputs; or
 /// how many columns, if `across`.
@@ -52,16 +52,20 @@ void Machine::runInStrips(const op::Chain &chain, int rows, int columns) {
   bool flattens =
       rows == 1 || columns == 1 || std::ranges::all_of(chainInputs, isFlat);
   bool overruns = (flattens ? rows * columns : columns) % Group != 0;
+  // A flat tile is taken as rows of one group.
+  int groups = flattens ? 1 : simd::groupsIn(columns);
+  int height = flattens ? simd::groupsIn(rows * columns) : rows;
   for (size_t i = 0; i < inputs; ++i) {
     Tile &input = chainInputs[i];
     Matrix line = input.shortened();
     if (flattens ? line.count() == 1 : line.columns == 1) {
       // Each element becomes a group, which repeats across its row.
-      Tile groups = allocate(line.dtype, line.rows, Group);
-      simd::fillRows(groups.asRows(), line.asRows(), line.rows, Group,
-                     sizeOf(line.dtype));
-      slots[i] = {groups.data, line.rows > 1 ? Group : 0, 0};
-      input = std::move(groups);
+      Pool::Buffer repeated = pool->take(line.bytes() * Group);
+      int size = sizeOf(line.dtype);
+      simd::fillRows({repeated.data(), ptrdiff_t{Group} * size}, line.asRows(),
+                     line.rows, Group, size);
+      slots[i] = {repeated.data(), line.rows > 1 ? Group : 0, 0};
+      input.buffer = std::move(repeated);
       continue;
     }
     if (!(flattens ? line.isDense() : line.hasDenseRows()) ||
@@ -74,27 +78,48 @@ void Machine::runInStrips(const op::Chain &chain, int rows, int columns) {
   for (size_t i = inputs; i < fixed; ++i)
     slots[i] = {define(chain.outputs[i - inputs], rows, columns).data,
                 flattens ? Group : columns};
+  runOnSlots(chain, height, groups);
+}
 
-  int groups = flattens ? 1 : simd::groupsIn(columns);
-  if (flattens)
-    rows = simd::groupsIn(rows * columns);
-  int height = std::min(rows, std::max(StripLength / Group / groups, 8));
+void Machine::runOnSlots(const op::Chain &chain, int rows, int groups) {
+  size_t inputs = chain.inputs.size(), fixed = inputs + chain.outputs.size();
+  auto sizeIn = [&](size_t slot) {
+    return sizeOf(typeOf(slot < inputs ? chain.inputs[slot]
+                                       : chain.outputs[slot - inputs])
+                      .dtype);
+  };
+  int height = chain.steps.size() == 1 || rows * groups <= StripGroups
+                   ? rows
+                   : std::max(StripGroups / groups, 1);
   // Not a multiple of 4096, which would put every slot in the same cache sets.
   size_t slotBytes = sizeof(int64_t) * Group * groups * height + 320;
   Pool::Buffer scratch = pool->take(chain.temporaries * slotBytes);
   for (int i = 0; i < chain.temporaries; ++i)
-    slots[fixed + i] = {scratch.data() + i * slotBytes, Group,
-                        ptrdiff_t{Group} * height};
+    slots[fixed + i] = {scratch.data() + i * slotBytes,
+                        ptrdiff_t{Group} * groups};
+  // Short rows make short loops, so those go by columns: from right to left, to
+  // overwrite what spills.
+  bool byColumns = groups < 4;
+  for (size_t i = 0; byColumns && i < fixed + chain.temporaries; ++i) {
+    simd::Slot &slot = slots[i];
+    if (i >= fixed) {
+      slot.down = ptrdiff_t{Group} * height;
+      continue;
+    }
+    slot.data += (groups - 1) * slot.across * sizeIn(i);
+    slot.across = std::exchange(slot.down, -slot.across);
+  }
   while (true) {
+    int count = std::min(height, rows);
     for (const op::Chain::Step &step : chain.steps)
       strips[step.strip](slots[step.result], slots[step.a], slots[step.b],
-                         slots[step.c], std::min(height, rows), groups);
+                         slots[step.c], byColumns ? groups : count,
+                         byColumns ? count : groups);
     if ((rows -= height) <= 0)
       return;
-    for (size_t i = 0; i < fixed; ++i) {
-      Reg reg = i < inputs ? chain.inputs[i] : chain.outputs[i - inputs];
-      slots[i].data += height * slots[i].down * sizeOf(typeOf(reg).dtype);
-    }
+    for (size_t i = 0; i < fixed; ++i)
+      slots[i].data +=
+          height * (byColumns ? slots[i].across : slots[i].down) * sizeIn(i);
   }
 }
 

@@ -77,8 +77,12 @@ private:
   }
 
   void move(ValueRange to, ValueRange from) {
-    if (!to.empty())
-      emit(op::Move{outs(to), ins(from)});
+    if (to.empty())
+      return;
+    op::Move move{outs(to), ins(from)};
+    move.overlaps =
+        std::ranges::find_first_of(move.to, move.from) != move.to.end();
+    emit(std::move(move));
   }
 
   void decodeAndYield(Block &block, ValueRange to) {

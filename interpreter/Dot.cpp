@@ -38,13 +38,11 @@ public:
         // Panels that may be kept must suit any number of rows.
         unit(simd::productUnit(streams ? a.rows : ThinRows)), out(out), a(a),
         b(b), add(add), pairs(unit.pairs && b.dtype == DType::BF16),
-        depth(wordsIn(b.rows)),
-        // Even panels: a narrow one cannot keep the multipliers busy.
-        panelWidth(unit.lanes * divideUp(divideUp(b.columns, unit.lanes),
-                                         divideUp(b.columns, unit.panelLanes))),
+        depth(wordsIn(b.rows)), panelWidth(evenPanelWidth()),
         panelBytes(WordBytes * depth * panelWidth) {}
 
   void run(Trails &trails) {
+    product.errands = &errands;
     Pool::Buffer packedLeft = prepareLeft();
     if (ptrdiff_t step = stepAfter(a, trails[Left]))
       expect(step, a, Left, a.columns, WordBytes * depth * a.rows);
@@ -64,6 +62,14 @@ private:
     return pairs ? divideUp(elements, 2) : elements;
   }
   int padded(int width) const { return (width + unit.lanes - 1) & -unit.lanes; }
+
+  /// A narrow panel cannot keep the multipliers busy, so they share evenly.
+  int evenPanelWidth() const {
+    return padded(
+        b.columns <= unit.panelLanes
+            ? b.columns
+            : divideUp(b.columns, divideUp(b.columns, unit.panelLanes)));
+  }
 
   /// Whether the elements are already words, adjacent in depth.
   bool hasRowsOfWords(const Matrix &operand) const {
@@ -238,7 +244,7 @@ private:
 
   void streamRows() {
     int height = pairs ? 2 * Band : Band;
-    product.pace = divideUp(panelWidth * WordBytes, simd::Errands::LineBytes);
+    product.streams = true;
     bool inPlace = needsNoPacking();
     Pool::Buffer scratch = pool.take(WordBytes * Band * padded(b.columns));
     if (inPlace && b.columns <= panelWidth)
@@ -280,7 +286,7 @@ private:
   const ptrdiff_t panelBytes;
   /// The words of `a`.
   Matrix left;
-  simd::Product product{.errands = &errands, .pace = 1};
+  simd::Product product;
 };
 
 } // namespace

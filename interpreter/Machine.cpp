@@ -11,6 +11,9 @@ namespace attile::interpreter {
 
 using Kind = RegisterType::Kind;
 
+/// What memory can deliver during a small instruction.
+static constexpr int LinesPerStep = 6;
+
 /// It outlives runs, so that a second run allocates no tiles.
 static Pool &poolOfThisThread() {
   thread_local Pool pool;
@@ -114,6 +117,7 @@ bool Machine::step() {
     checkIfDue();
     patience = 128;
   }
+  errands.fetch(LinesPerStep);
   const Instruction &instruction = next();
   following = position + 1;
   auto run = [this]<typename Op>(const Op &operation) {
@@ -240,10 +244,13 @@ bool Machine::execute(const op::LoopStep &step) {
 }
 
 bool Machine::execute(const op::Move &move) {
-  if (move.to.size() == 1) {
-    scalars[move.to[0]] = scalars[move.from[0]];
-    if (typeOf(move.to[0]).kind != Kind::Scalar)
-      tiles[move.to[0]] = tiles[move.from[0]];
+  if (!move.overlaps) {
+    for (size_t i = 0; i < move.to.size(); ++i)
+      if (Reg to = move.to[i], from = move.from[i];
+          typeOf(to).kind == Kind::Scalar)
+        scalars[to] = scalars[from];
+      else
+        tiles[to] = tiles[from];
     return true;
   }
   for (Reg from : move.from)

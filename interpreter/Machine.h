@@ -86,8 +86,9 @@ public:
   void defineAs(Reg reg, const TensorView &from);
 
   /// Finds the valid positions of `box`. Those outside the view are dropped if
-  /// `clip`, and are a failure otherwise.
-  std::optional<Region> locate(const Box &box, bool clip);
+  /// `clip`, and are a failure otherwise, which gives null. The result
+  /// lasts until the next call.
+  const Region *locate(const Box &box, bool clip);
 
   /// If `next()` reads or writes memory, calls `visit` on rows that cover what
   /// it touches, each with the row-major position in the tile where it starts.
@@ -161,6 +162,8 @@ private:
   /// These take `chainInputs`, which have this size, and define the outputs.
   void runInStrips(const op::Chain &chain, int rows, int columns);
   void runWithoutRepeats(const op::Chain &chain, int rows, int columns);
+  /// Takes the inputs' and the outputs' `slots`.
+  void runOnSlots(const op::Chain &chain, int rows, int groups);
 
   template <typename Op>
   static constexpr bool runs() {
@@ -226,6 +229,7 @@ private:
   std::vector<std::pair<uint64_t, Tile>> moving;
   std::vector<Tile> chainInputs;
   std::vector<simd::Slot> slots;
+  Region located;
 };
 
 /// Calls this thread's Check if it is time to. Returns whether there is one.

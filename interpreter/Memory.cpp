@@ -60,8 +60,8 @@ static void addRun(DType dtype, std::byte *sums, std::byte *terms, int count) {
   alignas(64) std::array<std::byte, PageLock::PageBytes * 4> a, b;
   simd::widen(dtype, {a.data()}, {sums}, 1, count);
   simd::widen(dtype, {b.data()}, {terms}, 1, count);
-  simd::Slot left{a.data(), simd::Group}, right{b.data(), simd::Group};
-  add(left, left, right, right, simd::groupsIn(count), 1);
+  simd::Slot left{a.data()}, right{b.data()};
+  add(left, left, right, right, 1, simd::groupsIn(count));
   simd::narrow(dtype, {sums}, {a.data()}, 1, count);
 }
 
@@ -121,12 +121,14 @@ bool Machine::failOutside(Reg tensor, int axis, int64_t index) {
                   view(tensor).shape[axis]));
 }
 
-std::optional<Region> Machine::locate(const Box &box, bool clip) {
+const Region *Machine::locate(const Box &box, bool clip) {
   const TensorView &tensor = view(box.view);
-  Region region{{tensor.data, tensor.dtype}};
+  Region &region = located;
+  region.memory.dtype = tensor.dtype;
+  bool isEmpty = false, isWhole = true;
   std::optional<std::pair<int, int64_t>> outside;
   int64_t offset = 0;
-  int &rank = region.memory.rank;
+  int rank = 0;
   for (int axis = 0; axis < tensor.rank; ++axis) {
     bool isRange = rank < std::ssize(box.axes) && box.axes[rank] == axis;
     int64_t start = scalar(box.indices[axis]), extent = tensor.shape[axis];
@@ -136,28 +138,27 @@ std::optional<Region> Machine::locate(const Box &box, bool clip) {
     int64_t first = clip ? std::max<int64_t>(start, 0) : start;
     if (clip)
       stop = std::min(stop, extent);
-    region.isEmpty |= stop <= first;
+    isEmpty |= stop <= first;
     if (!outside && (first < 0 || stop > extent))
       outside = {axis, first < 0 ? first : std::max(first, extent)};
     offset += first * tensor.strides[axis];
     if (!isRange)
       continue;
-    region.isWhole &= stop - first == box.shape[rank];
+    isWhole &= stop - first == box.shape[rank];
     region.skipped[rank] = first - start;
     region.memory.shape[rank] = stop - first;
     region.memory.strides[rank++] = tensor.strides[axis];
   }
-  if (region.isEmpty) {
-    region.isWhole = false;
-    return region;
-  }
-  if (outside) {
+  if (outside && !isEmpty) {
     failOutside(box.view, outside->first, outside->second);
-    return std::nullopt;
+    return nullptr;
   }
-  region.memory.data =
-      static_cast<std::byte *>(tensor.data) + offset * sizeOf(tensor.dtype);
-  return region;
+  region.isEmpty = isEmpty;
+  region.isWhole = isWhole && !isEmpty;
+  region.memory.rank = rank;
+  region.memory.data = static_cast<std::byte *>(tensor.data) +
+                       (isEmpty ? 0 : offset) * sizeOf(tensor.dtype);
+  return &region;
 }
 
 bool Machine::execute(const op::Extent &extent) {
@@ -208,7 +209,7 @@ bool Machine::expectNextMatrix(const Box &box) {
 }
 
 bool Machine::execute(const op::Load &load) {
-  std::optional<Region> region = locate(load.box, false);
+  const Region *region = locate(load.box, false);
   if (!region)
     return false;
   bool isFetched = !region->isEmpty && expectNextMatrix(load.box);
@@ -243,9 +244,9 @@ bool Machine::execute(const op::Load &load) {
 }
 
 bool Machine::execute(const op::Store &store) {
-  std::optional<Region> region = locate(store.box, false);
+  const Region *region = locate(store.box, false);
   if (!region || region->isEmpty)
-    return region.has_value();
+    return region != nullptr;
   if (region->memory.rank > 2) {
     interpreter::store(region->memory, region->partOf(unfolded(store.value)),
                        store.add);
@@ -365,7 +366,7 @@ void Machine::forEachTouched(
                    visit(row * width + column, run);
                  });
     } else if constexpr (requires { access.box.view; }) {
-      std::optional<Region> region = locate(access.box, false);
+      const Region *region = locate(access.box, false);
       if (!region || region->isEmpty)
         return;
       TensorView row = region->memory;

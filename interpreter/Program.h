@@ -86,6 +86,8 @@ struct LoopStep {
 /// Assigns all of `to` at once.
 struct Move {
   Regs to, from;
+  /// Whether any of `to` is also among `from`.
+  bool overlaps;
 };
 /// Does nothing but release the tiles that one way of a branch does not need.
 struct Drop {};

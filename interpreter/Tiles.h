@@ -37,6 +37,25 @@ struct Matrix {
   int64_t rowStride = 0;
   int64_t columnStride = 0;
 
+  Matrix() = default;
+  Matrix(std::byte *data, DType dtype, int rows, int columns,
+         int64_t rowStride = 0, int64_t columnStride = 0)
+      : data(data), dtype(dtype), rows(rows), columns(columns),
+        rowStride(rowStride), columnStride(columnStride) {}
+  // Field by field. The default moves several at once, and such a load stalls
+  // on the narrower stores that have just made the matrix.
+  // NOLINTBEGIN(modernize-use-equals-default)
+  Matrix(const Matrix &other)
+      : Matrix(other.data, other.dtype, other.rows, other.columns,
+               other.rowStride, other.columnStride) {}
+  Matrix &operator=(const Matrix &other) {
+    data = other.data, dtype = other.dtype;
+    rows = other.rows, columns = other.columns;
+    rowStride = other.rowStride, columnStride = other.columnStride;
+    return *this;
+  }
+  // NOLINTEND(modernize-use-equals-default)
+
   static Matrix dense(std::byte *data, DType dtype, int rows, int columns) {
     return {data, dtype, rows, columns, columns, 1};
   }

@@ -59,11 +59,13 @@ void multiplyBlock(const Product &product, ptrdiff_t top, Depths depths) {
   const ptrdiff_t bStride = product.bStride;
   const float *a = product.a + top * aRowStride + depths.first * aDepthStride;
   const float *b = product.b + depths.first * bStride;
+  // Otherwise it fetches about as fast as memory can answer.
+  constexpr int StreamedLines = (StepsPerFetch * Width * Lanes + 15) / 16;
   Errands &errands = *product.errands;
   int left = depths.stop - depths.first;
   do {
     int steps = errands.isEmpty() ? left : HWY_MIN(left, StepsPerFetch);
-    errands.fetch(steps * product.pace);
+    errands.fetch(product.streams ? StreamedLines : (3 * Width + 1) / 2);
     left -= steps;
     do {
       std::array<Vector, Width> panel;

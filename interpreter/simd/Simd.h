@@ -55,14 +55,14 @@ enum class Op : uint8_t {
 /// repeats a group.
 struct Slot {
   std::byte *data;
-  ptrdiff_t down;
+  ptrdiff_t down = 0;
   ptrdiff_t across = Group;
 };
 
-/// Applies an operation to `rows` by `groups` groups: from the top down, and
-/// from right to left. So where a result's rows are not whole groups, what
-/// spills from one is overwritten by the next. For an operand that it does not
-/// take, pass `a` again.
+/// Applies an operation to `rows` by `groups` groups, in row-major order. So
+/// where a result's rows are not whole groups, what spills from one is
+/// overwritten by the next. For an operand that it does not take, pass `a`
+/// again.
 using Strip = void (*)(const Slot &out, const Slot &a, const Slot &b,
                        const Slot &c, int rows, int groups);
 
@@ -183,14 +183,14 @@ struct Product {
   const float *b;
   ptrdiff_t bStride;
   /// Null, or what `findNonzero` gave.
-  const Depths *nonzero;
+  const Depths *nonzero = nullptr;
   /// Padded, and `stride` apart from row to row.
   float *out;
   bool add;
   ptrdiff_t stride;
   Errands *errands;
-  /// The cache lines of `errands` to fetch at each step along the depth.
-  int pace;
+  /// Whether to fetch as much of `errands` as it reads of `b`.
+  bool streams = false;
 };
 
 void multiply(const Product &product);

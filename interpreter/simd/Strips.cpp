@@ -142,17 +142,17 @@ template <typename M>
 void mapStrip(const Slot &out, const Slot &a, const Slot &b, const Slot &c,
               int rows, int groups) {
   using In = const typename M::In;
-  const Slot to = out, x = a, y = b, z = c;
-  for (ptrdiff_t group = groups; group-- > 0;) {
-    auto *result =
-        reinterpret_cast<typename M::Out *>(to.data) + group * to.across;
-    auto *first = reinterpret_cast<In *>(x.data) + group * x.across;
-    auto *second = reinterpret_cast<In *>(y.data) + group * y.across;
-    auto *third = reinterpret_cast<const int32_t *>(z.data) + group * z.across;
-    for (int row = 0; row < rows; ++row, result += to.down, first += x.down,
-             second += y.down, third += z.down)
-      M::group(result, first, second, third);
-  }
+  auto *result = reinterpret_cast<typename M::Out *>(out.data);
+  auto *first = reinterpret_cast<In *>(a.data);
+  auto *second = reinterpret_cast<In *>(b.data);
+  auto *third = reinterpret_cast<const int32_t *>(c.data);
+  const ptrdiff_t across = out.across, aAcross = a.across, bAcross = b.across,
+                  cAcross = c.across;
+  for (int row = 0; row < rows; ++row, result += out.down, first += a.down,
+           second += b.down, third += c.down)
+    for (ptrdiff_t i = 0; i < groups; ++i)
+      M::group(result + i * across, first + i * aAcross, second + i * bAcross,
+               third + i * cAcross);
 }
 
 /// A row's last group overlaps the one before it, or else goes through a copy.
