@@ -243,18 +243,17 @@ private:
   // they read. Each element sums in the same order as it would by panels.
 
   void streamRows() {
-    int height = pairs ? 2 * Band : Band;
     product.streams = true;
-    bool inPlace = needsNoPacking();
+    if (needsNoPacking()) {
+      startAt(0, b.rows);
+      return multiplyPanels(b.asRows());
+    }
+    int height = pairs ? 2 * Band : Band;
     Pool::Buffer scratch = pool.take(WordBytes * Band * padded(b.columns));
-    if (inPlace && b.columns <= panelWidth)
-      height = b.rows;
     for (int row = 0; row < b.rows; row += height) {
       Matrix band = b.part(row, 0, std::min(height, b.rows - row), b.columns);
-      simd::Rows words =
-          inPlace ? band.asRows() : clearPanel(scratch.data(), band);
-      if (!inPlace)
-        packColumns(words, band.transposed());
+      simd::Rows words = clearPanel(scratch.data(), band);
+      packColumns(words, band.transposed());
       startAt(row, band.rows);
       multiplyPanels(words);
     }

@@ -133,7 +133,7 @@ bool Machine::step() {
   return true;
 }
 
-bool Machine::resume() {
+[[gnu::flatten]] bool Machine::resume() {
   while (!isPaused())
     if (!step())
       return false;

@@ -48,10 +48,18 @@ public:
       return;
     Errand &errand = stack[count - 1];
     uintptr_t at = errand.at;
-    ptrdiff_t left = errand.left;
+    ptrdiff_t left = errand.left, step = errand.step;
+    if (left > wanted) {
+#pragma GCC unroll 8
+      for (ptrdiff_t i = 0; i < wanted; ++i, at += step)
+        fetchLine(at);
+      errand.at = at;
+      errand.left = left - wanted;
+      return;
+    }
     do {
-      __builtin_prefetch(reinterpret_cast<const void *>(at), 0, 2);
-      at += errand.step;
+      fetchLine(at);
+      at += step;
       if (--left != 0)
         continue;
       if (--errand.rows == 0) {
@@ -66,6 +74,10 @@ public:
   }
 
 private:
+  [[gnu::always_inline]] static void fetchLine(uintptr_t at) {
+    __builtin_prefetch(reinterpret_cast<const void *>(at), 0, 2);
+  }
+
   struct Errand {
     uintptr_t at;
     /// The bytes from line to line, and from a row's end to the next's start.

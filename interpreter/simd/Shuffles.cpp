@@ -85,34 +85,57 @@ void fillRows(Rows to, Rows from, int rows, int columns, int size) {
   fill(to, from, rows, columns);
 }
 
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_SCALAR
-/// Dealing the lanes of a square into evens and odds rotates the bits of each
-/// element's position by one. Half a turn swaps its row and its column.
-HWY_INLINE void transposeInPlace(std::array<Vector, Lanes> &square) {
+/// Zipping twice transposes four vectors' words four by four, within each 128
+/// bits. Only such shuffles are quick.
+HWY_INLINE void transposeQuads(std::array<Vector, 4> &v) {
+#if HWY_TARGET != HWY_SCALAR
+#pragma GCC unroll 2
+  for (int turn = 0; turn < 2; ++turn)
+    v = {hn::InterleaveLower(Floats(), v[0], v[2]),
+         hn::InterleaveUpper(Floats(), v[0], v[2]),
+         hn::InterleaveLower(Floats(), v[1], v[3]),
+         hn::InterleaveUpper(Floats(), v[1], v[3])};
+#endif
+}
+
+#if HWY_TARGET == HWY_AVX3
+/// `get(i)` gives a row of the square, and `put(i, vector)` takes a column.
+template <typename Get, typename Put>
+HWY_INLINE void transposeSquare(Get get, Put put) {
+  std::array<std::array<Vector, 4>, 4> quads;
 #pragma GCC unroll 4
-  for (int turned = 1; turned < Lanes; turned *= 2) {
-    std::array<Vector, Lanes> dealt;
-#pragma GCC unroll 8
-    for (size_t i = 0; 2 * i + 1 < Lanes; ++i) {
-      auto [even, odd] = deal(square[2 * i], square[2 * i + 1]);
-      dealt[i] = even;
-      dealt[Lanes / 2 + i] = odd;
-    }
-#pragma GCC unroll 16
-    for (int row = 0; row < Lanes; ++row)
-      square[row] = dealt[row];
+  for (int i = 0; i < 4; ++i) {
+    quads[i] = {get(4 * i), get(4 * i + 1), get(4 * i + 2), get(4 * i + 3)};
+    transposeQuads(quads[i]);
+  }
+  // Dealing twice does the same to the blocks of 128 bits.
+  auto even = [](Vector a, Vector b) HWY_ATTR {
+    return Vector{_mm512_maskz_shuffle_f32x4(0xFFFF, a.raw, b.raw, 0x88)};
+  };
+  auto odd = [](Vector a, Vector b) HWY_ATTR {
+    return Vector{_mm512_maskz_shuffle_f32x4(0xFFFF, a.raw, b.raw, 0xDD)};
+  };
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) {
+    std::array v{quads[0][i], quads[1][i], quads[2][i], quads[3][i]};
+#pragma GCC unroll 2
+    for (int turn = 0; turn < 2; ++turn)
+      v = {even(v[0], v[1]), even(v[2], v[3]), odd(v[0], v[1]),
+           odd(v[2], v[3])};
+#pragma GCC unroll 4
+    for (int block = 0; block < 4; ++block)
+      put(4 * block + i, v[block]);
   }
 }
 
 HWY_INLINE void transposeSquare(Rows to, Rows from) {
-  std::array<Vector, Lanes> square;
-#pragma GCC unroll 16
-  for (int row = 0; row < Lanes; ++row)
-    square[row] = load(from[row]);
-  transposeInPlace(square);
-#pragma GCC unroll 16
-  for (int row = 0; row < Lanes; ++row)
-    store(square[row], to[row]);
+  transposeSquare([&](int i) HWY_ATTR { return load(from[i]); },
+                  [&](int i, Vector column) HWY_ATTR { store(column, to[i]); });
+}
+
+#elif HWY_TARGET == HWY_SCALAR
+HWY_INLINE void transposeSquare(Rows to, Rows from) {
+  store(load(from[0]), to[0]);
 }
 
 #else
@@ -129,8 +152,7 @@ HWY_INLINE Vector loadQuads(const std::byte *from, ptrdiff_t pitch) {
 #endif
 }
 
-/// Here a shuffle is quick only within 128 bits, so the loads do the rest.
-/// Zipping twice transposes four by four.
+/// Here the loads move the blocks of 128 bits.
 HWY_INLINE void transposeSquare(Rows to, Rows from) {
 #pragma GCC unroll 2
   for (ptrdiff_t left = 0; left < Lanes; left += 4) {
@@ -138,12 +160,7 @@ HWY_INLINE void transposeSquare(Rows to, Rows from) {
 #pragma GCC unroll 4
     for (int row = 0; row < 4; ++row)
       v[row] = loadQuads(from[row] + 4 * left, from.pitch);
-#pragma GCC unroll 2
-    for (int turn = 0; turn < 2; ++turn)
-      v = {hn::InterleaveLower(Floats(), v[0], v[2]),
-           hn::InterleaveUpper(Floats(), v[0], v[2]),
-           hn::InterleaveLower(Floats(), v[1], v[3]),
-           hn::InterleaveUpper(Floats(), v[1], v[3])};
+    transposeQuads(v);
 #pragma GCC unroll 4
     for (int column = 0; column < 4; ++column)
       store(v[column], to[left + column]);
@@ -158,20 +175,19 @@ void transposeSliver(Rows to, Rows from, int rows, int columns) {
     Floats tag;
     for (ptrdiff_t top = 0; top < rows; top += Lanes)
       for (ptrdiff_t left = 0; left < columns; left += Lanes) {
-        std::array<Vector, Lanes> square;
-#pragma GCC unroll 16
-        for (int i = 0; i < Lanes; ++i)
-          square[i] = hn::MaskedLoad(
-              hn::FirstN(tag, HWY_MIN(Lanes, columns - left)), tag,
-              reinterpret_cast<float *>(from[HWY_MIN(top + i, rows - 1)]) +
-                  left);
-        transposeInPlace(square);
-#pragma GCC unroll 16
-        for (int i = 0; i < Lanes; ++i)
-          if (left + i < columns)
-            hn::BlendedStore(square[i],
-                             hn::FirstN(tag, HWY_MIN(Lanes, rows - top)), tag,
-                             reinterpret_cast<float *>(to[left + i]) + top);
+        auto inRow = hn::FirstN(tag, HWY_MIN(Lanes, columns - left));
+        auto inColumn = hn::FirstN(tag, HWY_MIN(Lanes, rows - top));
+        transposeSquare(
+            [&](int i) HWY_ATTR {
+              std::byte *row = from[HWY_MIN(top + i, rows - 1)];
+              return hn::MaskedLoad(inRow, tag,
+                                    reinterpret_cast<float *>(row) + left);
+            },
+            [&](int i, Vector column) HWY_ATTR {
+              if (left + i < columns)
+                hn::BlendedStore(column, inColumn, tag,
+                                 reinterpret_cast<float *>(to[left + i]) + top);
+            });
       }
     return;
   }
