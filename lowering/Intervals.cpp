@@ -25,10 +25,7 @@ static Interval point(Value scalar) {
 
 bool lowering::isRepeatable(tile::LoadOp load, scf::ForOp loop) {
   return load->getParentOp() == loop && load.getBox().empty() &&
-         isa<BlockArgument>(load.getView()) &&
-         llvm::none_of(load.getView().getUsers(),
-                       llvm::IsaPred<tile::SliceOp>) &&
-         !tile::isWritten(load.getView());
+         isa<BlockArgument>(load.getView()) && !tile::isWritten(load.getView());
 }
 
 Intervals::Intervals(Emitter &emit, scf::ForOp loop, Value first, Value last)
@@ -40,9 +37,21 @@ Interval Intervals::of(Value value) {
   if (auto found = known.find(value); found != known.end())
     return found->second;
   Interval bounds = evaluate(value);
+  Operation *op = value.getDefiningOp();
+  if (!bounds.low || (!bounds.isPoint() && mayBeLoose(op)))
+    loose.insert(value);
   if (!bounds.low)
     bounds = anything(getElementTypeOrSelf(value));
   return known[value] = bounds;
+}
+
+/// A signed quotient counts, since a remainder is made from it by a subtraction
+/// whose operands go together.
+bool Intervals::mayBeLoose(Operation *op) const {
+  return isa<arith::FloorDivSIOp>(op) ||
+         llvm::any_of(op->getOperands(), [&](Value operand) {
+           return loose.contains(operand) && widthOf(operand.getType()) > 1;
+         });
 }
 
 Interval Intervals::anything(Type type) {
@@ -220,9 +229,10 @@ Interval Intervals::calculate(Operation *op) {
   Type type = a.low.getType();
   unsigned bits =
       isa<arith::MulIOp>(op) ? a.bits + b.bits : std::max(a.bits, b.bits) + 1;
-  bool mayWrap =
-      bits > widthOf(type) &&
-      !cast<arith::ArithIntegerOverflowFlagsInterface>(op).hasNoSignedWrap();
+  bool staysExact =
+      cast<arith::ArithIntegerOverflowFlagsInterface>(op).hasNoSignedWrap() &&
+      !mayBeLoose(op);
+  bool mayWrap = bits > widthOf(type) && !staysExact;
   if (mayWrap && bits > 64)
     return {};
   if (mayWrap)

@@ -50,10 +50,14 @@ private:
   Interval narrow(Interval wide, mlir::Type type);
   Interval orAnything(mlir::Value holds, Interval bounds);
   Interval anything(mlir::Type type);
+  bool mayBeLoose(mlir::Operation *op) const;
 
   Emitter &emit;
   mlir::scf::ForOp loop;
   llvm::DenseMap<mlir::Value, Interval> known;
+  /// Values whose bounds may be wider than those that the front end knew.
+  /// Arithmetic on such bounds can wrap, even if that on the values cannot.
+  llvm::DenseSet<mlir::Value> loose;
 };
 
 } // namespace attile::lowering
