@@ -12,7 +12,11 @@ namespace attile::tile {
 void setAligned(LaunchOp launch, unsigned argument);
 bool isAligned(mlir::Value view);
 
-/// Whether anything in the launch stores to `view`, which has no slices.
+/// Compiles in that two arguments may show the same elements of one tensor.
+void setAliased(LaunchOp launch, unsigned first, unsigned second);
+
+/// The loads and stores of the launch that may reach the memory of `view`.
+llvm::SmallVector<mlir::Operation *> accessesOf(mlir::Value view);
 bool isWritten(mlir::Value view);
 
 /// Whether the host knows `scalar` when it launches: it is a constant or an

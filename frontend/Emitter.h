@@ -88,6 +88,7 @@ public:
 private:
   mlir::TypedAttr attribute(const Number &value, mlir::Type type) const;
   mlir::Value capture(mlir::Value hostValue, mlir::Type type, StringRef name);
+  void findAliases();
 
   mlir::OwningOpRef<mlir::ModuleOp> module;
   mlir::OpBuilder hostBuilder;

@@ -3,6 +3,8 @@
 #include "frontend/Emitter.h"
 
 #include "dialect/Host.h"
+#include "dialect/Views.h"
+#include "frontend/Numbers.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -23,6 +25,37 @@ void Emitter::beginLaunch(StringRef kernel) {
   builder.setInsertionPointToEnd(launch.getBody());
 }
 
+/// Whether two views of one tensor reach the same range of each of its axes.
+static Number overlap(Emitter &e, const Tensor &a, const Tensor &b) {
+  Number meet = true;
+  for (auto [from, to] : {std::pair(&a, &b), {&b, &a}}) {
+    std::vector<Number> last = from->origin;
+    for (const Tensor::Axis &axis : from->axes)
+      if (axis.source >= 0)
+        last[axis.source] =
+            apply(e, "+", last[axis.source],
+                  apply(e, "*", apply(e, "-", axis.extent, 1), axis.step));
+    for (auto [end, start] : llvm::zip_equal(last, to->origin))
+      meet = apply(e, "&", meet, apply(e, ">=", end, start));
+  }
+  return meet;
+}
+
+void Emitter::findAliases() {
+  SmallVector<std::pair<unsigned, const Tensor *>> earlier;
+  for (BlockArgument view : launch.getArguments()) {
+    auto found = tensors.find(view);
+    if (found == tensors.end())
+      continue;
+    const Tensor &tensor = found->second;
+    for (auto [number, other] : earlier)
+      if ((tensor.writable || other->writable) && other->base == tensor.base &&
+          decide(overlap(*this, tensor, *other)))
+        tile::setAliased(launch, number, view.getArgNumber());
+    earlier.emplace_back(view.getArgNumber(), &tensor);
+  }
+}
+
 Operation *Emitter::endLaunch(const std::optional<Number> &points) {
   eraseDeadCode(launch);
   BitVector unused;
@@ -34,6 +67,7 @@ Operation *Emitter::endLaunch(const std::optional<Number> &points) {
   }
   // Fails only for operations whose signature cannot change.
   (void)launch.eraseArguments(unused);
+  findAliases();
   Operation *call =
       host::LaunchOp::create(host(), launch.getLoc(), launch.getSymName(),
                              inputs, points ? hostValue(*points) : Value());
