@@ -1,6 +1,7 @@
 #include "api/Call.h"
 
 #include "api/Memory.h"
+#include "runtime/Parameters.h"
 #include "runtime/Try.h"
 
 #include <fmt/format.h>
@@ -147,9 +148,15 @@ Expected<> Call::launch(Gpu &gpu, Gpu::Queue &queue,
   std::vector<Launch> all = launches();
   bool drawsWork = false;
   for (Launch &launch : all) {
-    ATTILE_ASSIGN(launch.kernel,
-                  code.kernel(launch.index, options.arch,
-                              alignmentOf(launch.operands), gpu));
+    for (Alignment aligned = alignmentOf(launch.operands);;) {
+      ATTILE_ASSIGN(launch.kernel,
+                    code.kernel(launch.index, options.arch, aligned, gpu));
+      std::optional<int> overrun =
+          findOverrun(launch.kernel->image, launch.operands);
+      if (!overrun)
+        break;
+      aligned.reset(*overrun);
+    }
     if (launch.points < 0)
       launch.points = gpu.ampleBlocks();
     drawsWork |=

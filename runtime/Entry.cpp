@@ -183,7 +183,9 @@ Expected<const GpuKernel *> Call::load(std::span<const Package::Code> codes,
   int latest = 0;
   for (const Package::Code &code : codes)
     if (code.runsOn(gpu.capability(), gpu.sharedBytes()) &&
-        code.capability() > latest && std::ranges::all_of(code.aligned, isMet))
+        code.capability() > latest &&
+        std::ranges::all_of(code.aligned, isMet) &&
+        !findOverrun(code.image, operands))
       std::tie(best, latest) = std::pair(&code.image, code.capability());
   if (!best)
     return fail(ErrorKind::Device,

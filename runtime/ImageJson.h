@@ -13,7 +13,8 @@ namespace attile {
 // NOLINTBEGIN(readability-identifier-naming)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SourceLocation, file, line, column)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MapDimension, axis, extent, limit, box)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorMapSpec, operand, dimensions, swizzled)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorMapSpec, operand, dimensions, swizzled,
+                                   written)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FaultSite, kind, format, values, where)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelImage, name, ptx, threads, sharedBytes,
                                    persistent, drawsWork, maps, sites)

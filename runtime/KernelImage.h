@@ -46,6 +46,8 @@ struct TensorMapSpec {
   std::vector<MapDimension> dimensions;
   /// The 128-byte swizzle, or none.
   bool swizzled = true;
+  /// Whether the kernel stores through it.
+  bool written = false;
 };
 
 /// A check in the kernel that can fail.

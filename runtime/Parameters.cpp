@@ -76,6 +76,18 @@ static std::int64_t extentOf(const MapDimension &dimension, std::int64_t whole,
   return whole;
 }
 
+std::optional<int> findOverrun(const KernelImage &image,
+                               std::span<const Operand> operands) {
+  for (const TensorMapSpec &spec : image.maps) {
+    const auto &view = std::get<TensorView>(operands[spec.operand]);
+    const MapDimension &row = spec.dimensions.front();
+    std::int64_t length = extentOf(row, view.shape[row.axis], operands);
+    if (spec.written && length * sizeOf(view.dtype) % Alignment > 0)
+      return spec.operand;
+  }
+  return std::nullopt;
+}
+
 static Expected<> encodeMap(const cuda::Driver &driver,
                             const TensorMapSpec &spec,
                             std::span<const Operand> operands, Line &map) {

@@ -16,6 +16,12 @@ namespace attile {
 /// none negative. The stride of an axis of extent 1 does not count.
 bool isAligned(const TensorView &view);
 
+/// The copy engine stores 16 bytes at a time, even past the end of a row. Gives
+/// an operand whose rows `image` would overrun: it needs the code that was
+/// compiled for a tensor that is not aligned.
+std::optional<int> findOverrun(const KernelImage &image,
+                               std::span<const Operand> operands);
+
 /// The parameter, which ends with the words of `tail`. It lasts until this
 /// thread's next call.
 Expected<void *> packParameter(const cuda::Driver &driver,

@@ -101,7 +101,7 @@ struct Judge {
     };
     return all_of(code.aligned, isOperand) &&
            all_of(code.image.maps, [&](const TensorMapSpec &map) {
-             return isOperand(map.operand) &&
+             return isOperand(map.operand) && !map.dimensions.empty() &&
                     all_of(map.dimensions, isDimension);
            });
   }

@@ -93,7 +93,8 @@ void Codegen::describeTensorMaps() {
     });
     mapNumbers[copy] = known - image.maps.begin();
     if (known == image.maps.end())
-      image.maps.push_back(map);
+      known = image.maps.insert(known, map);
+    known->written |= isa<sched::CopyOutOp>(*copy);
   });
 }
 

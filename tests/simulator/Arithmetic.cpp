@@ -128,7 +128,8 @@ static Action conversion(const Instruction &op) {
       return to.encode(value);
     Wide limit = Wide{1} << (to.bits - (to.kind == 's'));
     return std::isnan(value)
-               ? 0
+               ? (to.bits == 64 || from.bits == 64 ? Wide{1} << (to.bits - 1)
+                                                   : 0)
                : std::clamp<Wide>(std::clamp(value, -0x1p70, 0x1p70),
                                   to.kind == 's' ? -limit : 0, limit - 1);
   });

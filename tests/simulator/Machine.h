@@ -86,9 +86,10 @@ struct Block {
     Word phase = 0;
   };
 
-  /// Check the bounds and the alignment.
+  /// Check the bounds and the alignment. The last `spare` bytes may be outside.
   std::byte *shared(Word address, std::size_t bytes);
-  std::byte *global(Word address, std::size_t bytes) const;
+  std::byte *global(Word address, std::size_t bytes,
+                    std::size_t spare = 0) const;
 
   const Launch &launch;
   std::vector<std::byte> memory;

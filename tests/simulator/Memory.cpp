@@ -15,8 +15,9 @@ std::byte *Block::shared(Word address, std::size_t bytes) {
   return &memory[offset];
 }
 
-std::byte *Block::global(Word address, std::size_t bytes) const {
-  require(launch.isAllocated(address, bytes),
+std::byte *Block::global(Word address, std::size_t bytes,
+                         std::size_t spare) const {
+  require(launch.isAllocated(address, bytes - spare),
           "an access is outside every allocation");
   require(address % bytes == 0, "an access to global memory is misaligned");
   return reinterpret_cast<std::byte *>(address);
@@ -38,11 +39,14 @@ static Action plainAccess(const Instruction &op) {
   return [=, &op, type = op.types[0]](Warp &warp) {
     const Operand &values = writes ? op.operands.back() : op.operands.front();
     std::size_t size = type.bits / 8, bytes = size * values.size();
+    // The back end's own accesses have guards. LLVM adds to a 16-bit float
+    // through the word that holds it, whose other half may be no one's.
+    std::size_t spare = !op.guard && bytes == 4 ? 2 : 0;
     warp.forEachLane([&](int lane) {
       Word address = warp.address(op, gives, lane);
       std::byte *at = isParameter ? reinterpret_cast<std::byte *>(address)
                       : isShared  ? warp.block->shared(address, bytes)
-                                  : warp.block->global(address, bytes);
+                                  : warp.block->global(address, bytes, spare);
       for (std::size_t i = 0; i < values.size(); ++i, at += size) {
         Word old = 0, given = warp[values[i]][lane];
         std::memcpy(&old, at, size);
@@ -111,6 +115,9 @@ static void copyBox(const Instruction &op, Warp &warp, int lane) {
     require(isLoad || corner[axis] >= 0, "a store starts before its tensor");
     count *= map.box[axis];
   }
+  // The engine stores 16 bytes at a time, even past the end of a row.
+  if (!isLoad)
+    map.extents[0] += -map.extents[0] % (16 / size);
   require(warp.block->launch.isAllocated(map.address, 1),
           "the map starts outside every allocation");
   require(shared % 128 == 0 && corner[0] * size % 16 == 0,
