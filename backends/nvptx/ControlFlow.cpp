@@ -110,18 +110,19 @@ void Codegen::emitLoop(const Registers &initial,
              *header = thread.newBlock("loop");
   thread.CreateBr(header);
   thread.SetInsertPoint(header);
+  // A phi gets its inputs last. With only the first, LLVM's analyses would take
+  // it for that value all through the body.
   Registers state;
-  for (Register value : initial) {
-    PHINode *phi = thread.CreatePHI(value->getType(), 2);
-    phi->addIncoming(value, before);
-    state.push_back(phi);
-  }
+  for (Register value : initial)
+    state.push_back(thread.CreatePHI(value->getType(), 2));
   Register goesOn = test(state);
   BasicBlock *tested = thread.GetInsertBlock(), *body = thread.newBlock("body");
   thread.SetInsertPoint(body);
   Registers next = step();
-  for (auto [phi, value] : zip_equal(state, next))
-    cast<PHINode>(phi)->addIncoming(value, thread.GetInsertBlock());
+  for (auto [phi, first, later] : zip_equal(state, initial, next)) {
+    cast<PHINode>(phi)->addIncoming(first, before);
+    cast<PHINode>(phi)->addIncoming(later, thread.GetInsertBlock());
+  }
 
   // A step is already thousands of instructions; unrolling only slows assembly.
   LLVMContext &context = thread.getContext();
