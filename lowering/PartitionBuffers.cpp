@@ -166,13 +166,17 @@ Slot Partitioner::fillFromRegisters(Value whole, tile::DotOp user) {
 
   Type element = getElementTypeOrSelf(whole);
   int64_t warps = team.groups * WarpsPerGroup;
-  sched::RingOp own, &ring = user ? sharedOperands[element] : own;
+  bool isOverlaid = user && means.thrift == Thrift::Overlaid;
+  sched::RingOp own,
+      &ring = user && !isOverlaid ? sharedOperands[element] : own;
   auto load = dyn_cast<tile::LoadOp>(op);
   if (!ring)
     ring = declareRing(grid, op->getLoc(),
                        load && !user ? tile::nameOf(load.getView()) : "operand",
                        shape, element, warps, warps);
   Emitter emit(user ? user : op);
+  if (isOverlaid)
+    ring->setAttr(OverlaidAttribute, emit.getUnitAttr());
   Slot slot = Slot::advance(emit, ring);
   slot.waitFree(emit);
   value = emit.select(insideTile(emit, shape, layout), value,
@@ -187,7 +191,7 @@ Slot Partitioner::fillFromRegisters(Value whole, tile::DotOp user) {
 
 /// Puts `whole` in a ring. `user` is a dot whose right operand it is.
 Partitioner::Buffered &Partitioner::buffer(Value whole, tile::DotOp user) {
-  if (thrift != Thrift::OneBuffer)
+  if (means.thrift < Thrift::OneBuffer)
     user = {};
   if (auto *found = buffers.find({whole, user}); found != buffers.end())
     return *found->second;

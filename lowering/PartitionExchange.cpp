@@ -43,40 +43,55 @@ Value Partitioner::exchange(Operation *at, ValueRange parts, unsigned axis,
   }
 
   Emitter emit(at);
-  int64_t bytes = ShapedType::getNumElements(joined) *
-                  sched::bytesOf(getElementTypeOrSelf(result));
+  int64_t count = ShapedType::getNumElements(joined), atOnce = count;
+  int64_t size = sched::bytesOf(getElementTypeOrSelf(result));
   int64_t warps = team.groups * sched::WarpsPerGroup;
   if (!scratch)
-    scratch = declareRing(grid, at->getLoc(), "exchange", bytes,
+    scratch = declareRing(grid, at->getLoc(), "exchange", size,
                           emit.getI8Type(), warps, warps);
-  if (bytes > scratch.getType().getShape().front())
-    scratch->setLoc(at->getLoc());
-  grow(scratch, bytes);
-
-  Slot slot = Slot::advance(emit, scratch);
-  slot.waitFree(emit);
-  int64_t start = 0;
-  for (auto [part, value] : llvm::zip_equal(parts, written)) {
-    Layout its = layouts.naturalOrUsual(part);
-    Shape shape = shapeOf(part.getType());
-    Value offsets = offsetsOf(emit, shape, its, [&](Emitter::Values positions) {
-      positions[axis] = emit.add(positions[axis], start);
-      return rowMajor(emit, positions, joined);
-    });
-    Value elements = value;
-    once(emit, its, [&] {
-      sched::ScatterOp::create(emit, elements, scratch, slot.index, offsets);
-    });
-    start += shape[axis];
+  if (means.thrift == Thrift::Overlaid) {
+    scratch->setAttr(OverlaidAttribute, emit.getUnitAttr());
+    atOnce = std::min(count, means.sharedBytes / 2 / size);
   }
-  slot.publish(emit);
-  slot.waitFull(emit);
+  if (atOnce * size > scratch.getType().getShape().front())
+    scratch->setLoc(at->getLoc());
+  grow(scratch, atOnce * size);
+
   auto tile = dyn_cast<RankedTensorType>(result);
-  Value offsets = offsetsOf(emit, shapeOf(result), layout, source);
-  Value read =
-      sched::GatherOp::create(emit, tile ? team.shareOf(tile, layout) : result,
-                              scratch, slot.index, offsets);
-  slot.release(emit);
+  Value read;
+  for (int64_t first = 0; first < count; first += atOnce) {
+    auto inBuffer = [&](Value offsets) {
+      if (atOnce == count)
+        return offsets;
+      offsets = emit.sub(offsets, first);
+      return emit.select(emit.within(offsets, atOnce), offsets, -1);
+    };
+    Slot slot = Slot::advance(emit, scratch);
+    slot.waitFree(emit);
+    int64_t start = 0;
+    for (auto [part, value] : llvm::zip_equal(parts, written)) {
+      Layout its = layouts.naturalOrUsual(part);
+      Shape shape = shapeOf(part.getType());
+      Value offsets =
+          inBuffer(offsetsOf(emit, shape, its, [&](Emitter::Values positions) {
+            positions[axis] = emit.add(positions[axis], start);
+            return rowMajor(emit, positions, joined);
+          }));
+      Value elements = value;
+      once(emit, its, [&] {
+        sched::ScatterOp::create(emit, elements, scratch, slot.index, offsets);
+      });
+      start += shape[axis];
+    }
+    slot.publish(emit);
+    slot.waitFull(emit);
+    Value offsets = inBuffer(offsetsOf(emit, shapeOf(result), layout, source));
+    Value found = sched::GatherOp::create(
+        emit, tile ? team.shareOf(tile, layout) : result, scratch, slot.index,
+        offsets);
+    slot.release(emit);
+    read = read ? emit.select(emit.lt(offsets, 0), read, found) : found;
+  }
   return read;
 }
 

@@ -105,7 +105,7 @@ private:
   tile::GridOp grid;
   Team team;
   Layouts layouts;
-  Thrift thrift;
+  Means means;
   Routes routes;
   Value group;
   sched::RingOp scratch;

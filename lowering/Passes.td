@@ -71,7 +71,9 @@ def SchedRotatePass : SchedPass<"sched-rotate",
 }
 
 def SchedTrailPass : SchedPass<"sched-trail",
-  "Delay by a step the dot that needs every group's part of an operand">;
+  "Delay by a step the dot that needs every group's part of an operand"> {
+  let options = [SharedBytes];
+}
 
 def SchedOverlapDotsPass : SchedPass<"sched-overlap-dots",
   "Start dots early and wait for them late">;

@@ -53,7 +53,7 @@ static void addSchedule(OpPassManager &passes, const Target &target) {
     addCleanup(passes);
   } else {
     passes.addPass(createSchedRotatePass({target.sharedBytes}));
-    passes.addPass(createSchedTrailPass());
+    passes.addPass(createSchedTrailPass({target.sharedBytes}));
     addCleanup(passes);
     passes.addPass(createSchedOverlapDotsPass());
   }

@@ -49,26 +49,37 @@ int64_t lowering::dataBytes(RingOp ring) {
   return ring.getSlots() * sched::slotBytes(ring.getType());
 }
 
-int64_t lowering::layOut(ArrayRef<RingOp> rings) {
-  int64_t end = 0;
-  for (RingOp ring : rings) {
-    if (ring.getWriters() == 0) {
+int64_t lowering::layOut(tile::LaunchOp launch) {
+  auto sharesMemory = [](RingOp ring) {
+    return ring.getWriters() == 0 || ring->hasAttr(OverlaidAttribute);
+  };
+  int64_t end = 0, barriers = 0;
+  for (RingOp ring : launch.getOps<RingOp>()) {
+    barriers += sched::barrierBytes(ring);
+    if (sharesMemory(ring)) {
       ring.setOffset(0);
-      end = std::max(end, dataBytes(ring));
+      end = std::max<int64_t>(
+          end, llvm::alignTo(dataBytes(ring), sched::SwizzleBytes));
     }
   }
-  int64_t barriers = 0;
   for (int64_t alignment : {sched::SwizzleBytes, sched::PanelBytes}) {
-    for (RingOp ring : rings) {
-      if (ring.getWriters() == 0 ||
-          sched::alignmentOf(ring.getType()) != alignment)
+    for (RingOp ring : launch.getOps<RingOp>()) {
+      if (sharesMemory(ring) || sched::alignmentOf(ring.getType()) != alignment)
         continue;
       ring.setOffset(end);
       end += dataBytes(ring);
-      barriers += sched::barrierBytes(ring);
     }
   }
   return end + barriers;
+}
+
+bool lowering::deepen(RingOp ring, unsigned slots, int64_t sharedBytes) {
+  unsigned before = ring.getSlots();
+  ring.setSlots(slots);
+  if (layOut(ring->getParentOfType<tile::LaunchOp>()) <= sharedBytes)
+    return true;
+  ring.setSlots(before);
+  return false;
 }
 
 Slot Slot::advance(Emitter &emit, sched::RingOp ring) {
@@ -96,4 +107,6 @@ void Slot::publish(Emitter &emit) const {
 
 void Slot::release(Emitter &emit) const {
   sched::ArriveOp::create(emit, Barrier::Free, sched::RingOp(ring), index);
+  if (ring->hasAttr(OverlaidAttribute))
+    waitRead(emit);
 }

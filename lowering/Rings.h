@@ -13,6 +13,10 @@
 
 namespace attile::lowering {
 
+/// Marks a ring whose every use ends, in all the groups, before that of another
+/// such ring starts.
+constexpr llvm::StringLiteral OverlaidAttribute = "sched.overlaid";
+
 /// Declares a ring of one slot before `before`. Allocation may deepen it.
 sched::RingOp declareRing(mlir::Operation *before, mlir::Location loc,
                           llvm::StringRef name, llvm::ArrayRef<int64_t> shape,
@@ -25,9 +29,12 @@ void grow(sched::RingOp ring, llvm::ArrayRef<int64_t> shape);
 sched::RingOp ringCopiedBy(mlir::Operation *op);
 
 int64_t dataBytes(sched::RingOp ring);
-/// Sets each ring's offset, and returns the bytes used. Rings with no barriers
-/// stage one store at a time, and so share their memory.
-int64_t layOut(llvm::ArrayRef<sched::RingOp> rings);
+/// Sets each ring's offset, and returns the bytes used. Those that are overlaid
+/// share their memory. So do those with no barriers, which stage one store at a
+/// time.
+int64_t layOut(tile::LaunchOp launch);
+/// Gives `ring` this many slots, if all the rings then still fit.
+bool deepen(sched::RingOp ring, unsigned slots, int64_t sharedBytes);
 
 /// One use of one slot.
 struct Slot {

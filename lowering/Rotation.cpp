@@ -12,6 +12,15 @@ static Value finishedResultOf(sched::DotOp dot) {
   return wait && wait.getNumResults() == 1 ? wait.getResult(0) : Value();
 }
 
+/// Whether `part` has every `OpT` of its step on the rings that `dot` reads.
+template <typename OpT>
+static bool hasAll(const Excerpt &part, sched::DotOp dot) {
+  return llvm::all_of(dot->getBlock()->getOps<OpT>(), [&](OpT op) {
+    return !reads(dot, op.getRing()) ||
+           llvm::is_contained(part.operations(), op);
+  });
+}
+
 std::optional<Rotation> Rotation::of(scf::ForOp loop) {
   std::optional<Steps> steps = Steps::of(loop);
   if (!steps)
@@ -56,6 +65,9 @@ std::optional<Rotation> Rotation::of(scf::ForOp loop) {
   parts.tailPart =
       Excerpt(withProtocol(parts.lastDot),
               loop->getParentOfType<sched::RoleOp>(), isCheapScalar);
+  if (!hasAll<sched::WaitOp>(parts.headPart, parts.firstDot) ||
+      !hasAll<sched::ArriveOp>(parts.tailPart, parts.lastDot))
+    return std::nullopt;
   for (Value input : parts.tailPart.inputs())
     if (input != parts.lastDot.getAcc())
       parts.tailExtras.push_back(input);
@@ -178,8 +190,8 @@ bool Rotation::isTailSelfContained() const {
 }
 
 bool Rotation::deepenRings(int64_t sharedBytes) const {
-  auto rings = llvm::to_vector(
-      loop->getParentOfType<tile::LaunchOp>().getOps<sched::RingOp>());
+  auto launch = loop->getParentOfType<tile::LaunchOp>();
+  auto rings = llvm::to_vector(launch.getOps<sched::RingOp>());
   auto before = llvm::map_to_vector(
       rings, [](sched::RingOp ring) { return ring.getSlots(); });
   for (Value input : tailExtras)
@@ -190,7 +202,7 @@ bool Rotation::deepenRings(int64_t sharedBytes) const {
           sched::ringOf(held.getRing())
               .setSlots(llvm::is_contained(headPart.operations(), held) ? 3
                                                                         : 2);
-  if (layOut(rings) <= sharedBytes)
+  if (layOut(launch) <= sharedBytes)
     return true;
   for (auto [ring, slots] : llvm::zip_equal(rings, before))
     ring.setSlots(slots);

@@ -12,7 +12,9 @@
 //  1. its step has two or more dots, none inside control flow;
 //  2. neither the head nor the test that skips a step needs what is carried;
 //  3. the tail's result is only carried;
-//  4. the groups wait for nothing in it but copies.
+//  4. the groups wait for nothing in it but copies;
+//  5. the head's waits, and the tail's releases, stand next to their dots, and
+//     so move with them. They need not if threads read the same buffer.
 
 #ifndef ATTILE_LOWERING_ROTATION_H
 #define ATTILE_LOWERING_ROTATION_H

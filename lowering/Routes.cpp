@@ -57,9 +57,7 @@ static bool isInLoop(Operation *op) {
 bool lowering::needsOrdering(Value view) {
   int accesses = 0;
   bool onlyAdds = true;
-  for (Operation *user : view.getUsers()) {
-    if (isa<tile::ExtentOp>(user))
-      continue;
+  for (Operation *user : tile::accessesOf(view)) {
     accesses += isInLoop(user) ? 2 : 1;
     auto store = dyn_cast<tile::StoreOp>(user);
     auto scatter = dyn_cast<tile::ScatterOp>(user);
@@ -178,7 +176,7 @@ void Routes::reserve(Value tile) {
 void Routes::routeOperands(tile::GridOp grid, const Layouts &layouts) {
   SmallVector<tile::DotOp> dots;
   grid.walk([&](tile::DotOp dot) { dots.push_back(dot); });
-  bool hasOneBuffer = means.thrift == Thrift::OneBuffer;
+  bool hasOneBuffer = means.thrift >= Thrift::OneBuffer;
   DenseSet<Value> tried;
   auto tryCopy = [&](Value tile) {
     if (!piecesOf(tile).empty() && tried.insert(tile).second)

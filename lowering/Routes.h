@@ -33,6 +33,9 @@ enum class Thrift : uint8_t {
   /// Nothing is copied, and each dot in turn writes its right operand to one
   /// buffer. Whatever does not fit in registers then spills.
   OneBuffer,
+  /// The same, but the buffers of all types and the scratch buffer are the same
+  /// memory. A tile that is larger is exchanged in parts.
+  Overlaid,
 };
 
 /// What the routes must make do with.

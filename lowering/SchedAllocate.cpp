@@ -45,42 +45,40 @@ struct SchedAllocate : lowering::impl::SchedAllocatePassBase<SchedAllocate> {
   using Base::Base;
 
   void runOnOperation() override {
-    auto rings = llvm::to_vector(getOperation().getOps<RingOp>());
-    if (int64_t needed = layOut(rings); needed > sharedBytes) {
+    tile::LaunchOp launch = getOperation();
+    auto rings = llvm::to_vector(launch.getOps<RingOp>());
+    if (int64_t needed = layOut(launch); needed > sharedBytes) {
       reportTooLarge(rings, needed, sharedBytes);
       return signalPassFailure();
     }
-    auto deepen = [&](unsigned slots, function_ref<bool(RingOp)> isWanted) {
+    auto deepenEach = [&](unsigned slots, function_ref<bool(RingOp)> isWanted) {
       for (RingOp ring : rings) {
         bool holdsTiles =
             ring.getWriters() != 0 &&
             !llvm::any_of(ring->getUsers(), llvm::IsaPred<sched::ScatterOp>);
-        if (!holdsTiles || ring.getSlots() != slots - 1 || !isWanted(ring))
-          continue;
-        ring.setSlots(slots);
-        if (layOut(rings) > sharedBytes)
-          ring.setSlots(slots - 1);
+        if (holdsTiles && ring.getSlots() == slots - 1 && isWanted(ring))
+          deepen(ring, slots, sharedBytes);
       }
     };
     // A second slot hides a copy at every step, or else at every grid point.
     // More than two hide only an unusually slow copy.
-    deepen(2, isInInnerLoop);
+    deepenEach(2, isInInnerLoop);
     // Without a producer, no copy starts more than a step early.
     if (!portable) {
       auto isStreamed = [](RingOp ring) {
         return sched::isCopiedInto(ring) && isInInnerLoop(ring);
       };
-      deepen(2, sched::isSupplied);
+      deepenEach(2, sched::isSupplied);
       for (unsigned slots : {3, 4})
-        deepen(slots, isStreamed);
+        deepenEach(slots, isStreamed);
       // But small slots need to be many, to keep memory busy.
       constexpr int64_t EnoughInFlight = 96 << 10;
       for (unsigned slots : {5, 6, 7, 8})
-        deepen(slots, [&](RingOp ring) {
-          return isStreamed(ring) && layOut(rings) < EnoughInFlight;
+        deepenEach(slots, [&](RingOp ring) {
+          return isStreamed(ring) && layOut(launch) < EnoughInFlight;
         });
     }
-    layOut(rings);
+    layOut(launch);
   }
 };
 } // namespace

@@ -7,25 +7,19 @@
 // that has dots or barriers. So a later release cannot deadlock: it holds back
 // only the next lap of its ring, and every wait that it passes is of this lap.
 
-#include "dialect/Layout.h"
 #include "lowering/Passes.h"
+#include "lowering/Steps.h"
 
 #include <deque>
 
 using namespace mlir;
 using namespace attile;
+using lowering::reads;
 
 namespace attile::lowering {
 #define GEN_PASS_DEF_SCHEDOVERLAPDOTSPASS
 #include "lowering/Passes.h.inc"
 } // namespace attile::lowering
-
-static bool reads(sched::DotOp dot, Value ring) {
-  return llvm::any_of(dot->getOperands(), [&](Value operand) {
-    auto window = operand.getDefiningOp<sched::WindowOp>();
-    return window && window.getRing() == ring;
-  });
-}
 
 /// Whether `dot` starts a new sum, from copied buffers, in few registers.
 static bool isSmallAndIndependent(sched::DotOp dot) {

@@ -20,8 +20,8 @@ static constexpr int OrderingPoint = 15;
 static bool isTile(Type type) { return isa<RankedTensorType>(type); }
 
 Partitioner::Partitioner(tile::GridOp grid, Means means)
-    : grid(grid), team(Team::choose(grid)), layouts(grid, team),
-      thrift(means.thrift), routes(grid, team, layouts, means) {}
+    : grid(grid), team(Team::choose(grid)), layouts(grid, team), means(means),
+      routes(grid, team, layouts, means) {}
 
 /// Makes a variable of control flow hold a share. Its old users see a cast,
 /// which stands for the whole tile until they are erased.
@@ -139,8 +139,8 @@ struct SchedPartition : lowering::impl::SchedPartitionPassBase<SchedPartition> {
     if (launch.getOps<tile::GridOp>().empty())
       return;
     // Allocation reports a kernel that does not fit even in the last way.
-    for (Thrift thrift :
-         {Thrift::None, Thrift::OperandsOnly, Thrift::OneBuffer}) {
+    for (Thrift thrift : {Thrift::None, Thrift::OperandsOnly, Thrift::OneBuffer,
+                          Thrift::Overlaid}) {
       OwningOpRef<tile::LaunchOp> original = launch.clone();
       tile::GridOp grid = *launch.getOps<tile::GridOp>().begin();
       // Tiles exist only in the grid's body. Canonicalisation hoists constants.
@@ -150,9 +150,8 @@ struct SchedPartition : lowering::impl::SchedPartitionPassBase<SchedPartition> {
           op.moveBefore(grid.getBody(), first);
       Partitioner partitioner(grid, {sharedBytes, portable, thrift});
       partitioner.run();
-      auto rings = llvm::to_vector(launch.getOps<sched::RingOp>());
-      if (layOut(rings) + ReservedBytes <= sharedBytes ||
-          thrift == Thrift::OneBuffer)
+      if (layOut(launch) + ReservedBytes <= sharedBytes ||
+          thrift == Thrift::Overlaid)
         return partitioner.explain();
       launch.getRegion().takeBody(original->getRegion());
     }

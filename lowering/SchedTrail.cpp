@@ -11,9 +11,11 @@
 //  1. it is the last of its step, and waits for a ring that the groups write;
 //  2. nothing from it to the end of the step is carried, and nothing there
 //     waits, or touches a tensor other than to add to it;
-//  3. its other operand is not copied anew at each step.
+//  3. its other operand is not copied anew at each step;
+//  4. shared memory has room for a second slot of that ring.
 
 #include "lowering/Passes.h"
+#include "lowering/Rings.h"
 #include "lowering/Steps.h"
 
 using namespace mlir;
@@ -30,7 +32,7 @@ namespace {
 class Trail {
 public:
   static std::optional<Trail> of(scf::ForOp loop);
-  void apply();
+  void apply(int64_t sharedBytes);
 
 private:
   void moveUp(Operation *op);
@@ -151,7 +153,7 @@ void Trail::moveUp(Operation *op) {
   op->moveBefore(place);
 }
 
-void Trail::apply() {
+void Trail::apply(int64_t sharedBytes) {
   for (sched::WaitOp wait :
        llvm::to_vector(steps.block()->getOps<sched::WaitOp>())) {
     if (wait.getRing() != ring || wait.getBarrier() != sched::Barrier::Full ||
@@ -163,7 +165,8 @@ void Trail::apply() {
     return moveUp(dot);
   }
   // A step writes its slot before it releases the one before.
-  ring.setSlots(2);
+  if (!deepen(ring, 2, sharedBytes))
+    return;
   Emitter emit(loop);
   Value first = steps.first(emit);
   auto run = [&] {
@@ -185,11 +188,13 @@ void Trail::apply() {
 
 namespace {
 struct SchedTrail : lowering::impl::SchedTrailPassBase<SchedTrail> {
+  using Base::Base;
+
   void runOnOperation() override {
     for (sched::RoleOp role : getOperation().getOps<sched::RoleOp>())
-      role.walk([](scf::ForOp loop) {
+      role.walk([&](scf::ForOp loop) {
         if (std::optional<Trail> trail = Trail::of(loop))
-          trail->apply();
+          trail->apply(sharedBytes);
       });
   }
 };

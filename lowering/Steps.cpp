@@ -46,6 +46,13 @@ SmallVector<Operation *> lowering::withProtocol(sched::DotOp dot) {
   return ops;
 }
 
+bool lowering::reads(sched::DotOp dot, Value ring) {
+  return llvm::any_of(dot->getOperands(), [&](Value operand) {
+    auto window = operand.getDefiningOp<sched::WindowOp>();
+    return window && window.getRing() == ring;
+  });
+}
+
 bool lowering::isCheapScalar(Operation *op) {
   return isPure(op) && op->getNumResults() == 1 &&
          !isa<RankedTensorType>(op->getResult(0).getType());

@@ -39,6 +39,8 @@ bool isCheapScalar(mlir::Operation *op);
 /// A dot, with the waits just before it and its wait and releases just after.
 llvm::SmallVector<mlir::Operation *> withProtocol(sched::DotOp dot);
 
+bool reads(sched::DotOp dot, mlir::Value ring);
+
 /// A loop as the sequence of its *steps*: the iterations that are not skipped.
 class Steps {
 public:

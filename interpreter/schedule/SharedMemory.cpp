@@ -136,11 +136,12 @@ Finding SharedMemory::checkRead(const Access &read, Cell cell) const {
                                 : reading("where nothing has been written");
   if (!isOrdered(write, read))
     return race(write, read);
-  if (write.window.ring != read.window.ring)
+  if (write.window.ring != read.window.ring && !read.window.isPadded)
     return reading(fmt::format("which holds what {} wrote to ring \"{}\"",
                                interpreter::describe(write),
                                rings[write.window.ring].name));
-  if (!isAsynchronousRead(read.kind) || write.kind == Kind::CopyIn)
+  if (!isAsynchronousRead(read.kind) || write.kind == Kind::CopyIn ||
+      write.window.ring != read.window.ring)
     return std::nullopt;
   if (!isFenced(write, read))
     return reading(fmt::format("but no sched.fence has shown it what {} wrote",
