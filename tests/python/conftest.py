@@ -20,7 +20,7 @@ os.environ["PATH"] = os.pathsep.join(map(str, [*TOOLS, os.environ["PATH"]]))
 
 
 def pytest_addoption(parser):
-    parser.addoption("--cases", type=int, help="how many random cases of attention each back end runs")
+    parser.addoption("--cases", type=int, help="how many random kernels, and cases of attention, each back end runs")
     parser.addoption("--everywhere", action="store_true", help="run the slow back ends on every test, and not a share")
     parser.addoption("--shard", default="0/1", help="I/N runs every Nth test, starting with the Ith")
 

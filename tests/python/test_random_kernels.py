@@ -1,0 +1,88 @@
+"""Random kernels against NumPy. `--cases N` sets how many each back end runs."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from kernel_cases import Case
+from kernel_shrinker import shrunk
+from support import Backend
+
+CASES = {Backend("interpreter"): 200, Backend("schedule"): 40, Backend("simulator"): 4, Backend("gpu"): 20}
+CASES |= {Backend("schedule", "sm_80"): 20, Backend("simulator", "sm_80"): 4, Backend("gpu", "sm_80"): 20}
+HARD = re.findall(
+    r"(?s)@kernel\ndef (\w+)(.*?\n)(?=\n\n|\Z)", Path(__file__).with_name("hard_kernels.tile").read_text()
+)
+# What the first kernels must reach between them, as it shows in the IR or the PTX.
+ROUTES = {
+    "a copy in": "cp.async.bulk.tensor.2d.shared",
+    "a copy out": "bulk_group",
+    "tensor cores": "wgmma.mma_async",
+    "a rotated loop": "sched.meet pass",
+    "a converter": 'sched.role "converter"',
+    "an exchange": 'sched.ring "exchange"',
+}
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.function is test_any_kernel:
+        given = metafunc.config.getoption("cases")
+        cases = [where.param(seed) for where, count in CASES.items() for seed in range(given or count)]
+        metafunc.parametrize(("where", "seed"), cases)
+
+
+@cache
+def hard(name):
+    return Case(f"@kernel\ndef {name}{dict(HARD)[name]}")
+
+
+def test_any_kernel(where, seed):
+    Case.draw(seed).check(where)
+
+
+@pytest.mark.parametrize(("where", "name"), [where.param(name) for where in CASES for name, _ in HARD])
+def test_a_hard_kernel(where, name):
+    hard(name).check(where)
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_86"])
+@pytest.mark.parametrize("seed", range(4, 8))
+def test_any_kernel_assembles(tmp_path, seed, arch):
+    Case.draw(seed).assemble(arch, tmp_path)
+
+
+def test_the_kernels_reach_the_fast_routes():
+    compiled = [Case.draw(seed).compile("sm_90a") for seed in range(CASES[Backend("simulator")])]
+    text = "".join(one.sched + one.ptx for one in compiled)
+    assert [route for route, sign in ROUTES.items() if sign not in text] == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(" += ", " -= "), (" <= ", " < "), (".max(", ".min("), (".step(", ".step(1.01 * "), ("::-1", ":")]
+)
+def test_a_miscompile_would_be_noticed(old, new):
+    def is_noticed(source):
+        case = Case(source)
+        case.source = source.replace(old, new)
+        try:
+            case.check(Backend("interpreter"))
+        except AssertionError:
+            return True
+        return False
+
+    sources = (Case.draw(seed).source for seed in range(CASES[Backend("interpreter")]))
+    assert any(is_noticed(source) for source in sources if old in source)
+
+
+def test_most_results_are_known_exactly():
+    tiles = [tile for seed in range(20) for tile in Case.draw(seed).expected.values()]
+    assert np.mean([np.mean(tile.low == tile.high) for tile in tiles]) > 0.5
+
+
+def test_a_kernel_shrinks():
+    source = Case.draw(1).source
+    small = shrunk(source, lambda text: " @ " in text)
+    assert " @ " in small
+    assert len(small) < len(source) / 2
