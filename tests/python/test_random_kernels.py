@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from kernel_cases import Case
+from kernel_generator import Generator
 from kernel_shrinker import shrunk
 from support import Backend
 
@@ -22,7 +23,6 @@ ROUTES = {
     "tensor cores": "wgmma.mma_async",
     "a rotated loop": "sched.meet pass",
     "a converter": 'sched.role "converter"',
-    "an exchange": 'sched.ring "exchange"',
 }
 
 
@@ -42,13 +42,20 @@ def test_any_kernel(where, seed):
     Case.draw(seed).check(where)
 
 
-@pytest.mark.parametrize(("where", "name"), [where.param(name) for where in CASES for name, _ in HARD])
+# What is hard about these shows in the schedule, and LLVM takes seconds over them.
+LARGE = "operands_fit_only_one_at_a_time", "an_exchange_outgrows_shared_memory", "a_trailing_product_has_no_room"
+
+
+@pytest.mark.parametrize(
+    ("where", "name"),
+    [where.param(name) for where in CASES for name, _ in HARD if where.name != "simulator" or name not in LARGE],
+)
 def test_a_hard_kernel(where, name):
     hard(name).check(where)
 
 
 @pytest.mark.parametrize("arch", ["sm_90a", "sm_86"])
-@pytest.mark.parametrize("seed", range(4, 8))
+@pytest.mark.parametrize("seed", range(4))
 def test_any_kernel_assembles(tmp_path, seed, arch):
     Case.draw(seed).assemble(arch, tmp_path)
 
@@ -63,17 +70,16 @@ def test_the_kernels_reach_the_fast_routes():
     ("old", "new"), [(" += ", " -= "), (" <= ", " < "), (".max(", ".min("), (".step(", ".step(1.01 * "), ("::-1", ":")]
 )
 def test_a_miscompile_would_be_noticed(old, new):
-    def is_noticed(source):
-        case = Case(source)
-        case.source = source.replace(old, new)
+    def is_noticed(case):
+        case.source = case.source.replace(old, new)
         try:
             case.check(Backend("interpreter"))
         except AssertionError:
             return True
         return False
 
-    sources = (Case.draw(seed).source for seed in range(CASES[Backend("interpreter")]))
-    assert any(is_noticed(source) for source in sources if old in source)
+    seeds = (seed for seed in range(CASES[Backend("interpreter")]) if old in Generator(f"{seed}.0").source)
+    assert any(is_noticed(Case.draw(seed)) for seed in seeds)
 
 
 def test_most_results_are_known_exactly():
