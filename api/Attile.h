@@ -142,7 +142,7 @@ struct CallOptions {
   std::string replay;
   /// Opens the debugger first: on the terminal, or else for these commands.
   std::optional<std::vector<std::string>> debug;
-  /// Ignores the environment's settings, and `breakpoint()`.
+  /// Ignores the environment's settings, tuning records and `breakpoint()`.
   bool plain = false;
 };
 

@@ -1,9 +1,8 @@
 #include "api/Binding.h"
 
 #include "runtime/Buffers.h"
+#include "runtime/Format.h"
 #include "runtime/Try.h"
-
-#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -73,19 +72,19 @@ static void append(std::string &key, const T &bits) {
 }
 
 static std::string describe(Device device) {
-  return device.isGpu() ? fmt::format("GPU {}", device.gpu) : "the CPU";
+  return device.isGpu() ? text::format("GPU {}", device.gpu) : "the CPU";
 }
 
 Expected<> Binding::match(const Arguments &arguments) {
   const std::vector<Parameter> &parameters = signature->parameters;
   auto wrong = [&](const SourceLocation &place, std::string_view problem) {
     return fail(ErrorKind::Type,
-                fmt::format("{}() {}", signature->name, problem), {place});
+                text::format("{}() {}", signature->name, problem), {place});
   };
   if (arguments.positional.size() > parameters.size())
     return wrong(signature->where,
-                 fmt::format("takes at most {} arguments, but was given {}",
-                             parameters.size(), arguments.positional.size()));
+                 text::format("takes at most {} arguments, but was given {}",
+                              parameters.size(), arguments.positional.size()));
   values.assign(parameters.size(), nullptr);
   for (std::size_t i = 0; i < arguments.positional.size(); ++i)
     values[i] = &arguments.positional[i];
@@ -99,19 +98,19 @@ Expected<> Binding::match(const Arguments &arguments) {
       for (const Parameter &parameter : parameters)
         names.push_back(parameter.name);
       return wrong(signature->where,
-                   fmt::format("has no parameter '{}'; it takes {}", name,
-                               fmt::join(names, ", ")));
+                   text::format("has no parameter '{}'; it takes {}", name,
+                                text::join(names, ", ")));
     }
     if (values[i])
       return wrong(signature->places[i],
-                   fmt::format("was given '{}' twice", name));
+                   text::format("was given '{}' twice", name));
     values[i] = &value;
   }
 
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     if (!values[i] && !parameters[i].defaultValue)
       return wrong(signature->places[i],
-                   fmt::format("needs a value for '{}'", parameters[i].name));
+                   text::format("needs a value for '{}'", parameters[i].name));
     if (!values[i])
       values[i] = &*parameters[i].defaultValue;
   }
@@ -144,7 +143,7 @@ Expected<> Binding::check(const Tensor &tensor, std::size_t parameter) {
   const Parameter &declared = signature->parameters[parameter];
   auto wrong = [&](std::string_view problem) {
     return fail(ErrorKind::Value,
-                fmt::format("'{}' {}", declared.name, problem),
+                text::format("'{}' {}", declared.name, problem),
                 {signature->places[parameter]});
   };
   if (!placed) {
@@ -152,8 +151,8 @@ Expected<> Binding::check(const Tensor &tensor, std::size_t parameter) {
     device = tensor.device;
   } else if (tensor.device != device) {
     return wrong(
-        fmt::format("is on {}, but '{}' is on {}", describe(tensor.device),
-                    signature->parameters[*placed].name, describe(device)));
+        text::format("is on {}, but '{}' is on {}", describe(tensor.device),
+                     signature->parameters[*placed].name, describe(device)));
   }
   if (tensor.readOnly && declared.kind == Parameter::Kind::InOut)
     return wrong("is InOut, but the tensor is read-only");
@@ -211,8 +210,15 @@ Expected<> Binding::requireData() const {
 Expected<> Binding::bind(const Signature &signature, const Arguments &arguments,
                          Device fallback) {
   this->signature = &signature;
-  device = fallback;
   ATTILE_TRY(match(arguments));
+  return bind(signature, std::move(values), fallback);
+}
+
+Expected<> Binding::bind(const Signature &signature,
+                         std::vector<const Value *> given, Device fallback) {
+  this->signature = &signature;
+  values = std::move(given);
+  device = fallback;
   key.reserve(8 * values.size());
   inputs.reserve(values.size());
   origins.reserve(values.size());

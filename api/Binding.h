@@ -25,6 +25,9 @@ public:
   /// `fallback` is the device of a call that has no tensors.
   Expected<> bind(const Signature &signature, const Arguments &arguments,
                   Device fallback);
+  /// The same for `given`, which has a value for each parameter.
+  Expected<> bind(const Signature &signature, std::vector<const Value *> given,
+                  Device fallback);
   Expected<> requireData() const;
   std::vector<frontend::Argument> forFrontend() const;
 

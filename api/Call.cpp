@@ -1,10 +1,9 @@
 #include "api/Call.h"
 
 #include "api/Memory.h"
+#include "runtime/Format.h"
 #include "runtime/Parameters.h"
 #include "runtime/Try.h"
-
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <climits>
@@ -41,15 +40,15 @@ Expected<> Call::adopt(const Plan::Value &value,
   Tensor &tensor = tensors[value.index];
   auto wrong = [&](std::string_view problem) {
     return fail(ErrorKind::Value,
-                fmt::format("the memory for the result '{}' {}",
-                            allocation.name, problem));
+                text::format("the memory for the result '{}' {}",
+                             allocation.name, problem));
   };
   if (given.empty())
     return wrong("is missing");
   const Tensor &own = given.front();
   if (own.device != tensor.device)
     return wrong(tensor.device.isGpu()
-                     ? fmt::format("must be on GPU {}", tensor.device.gpu)
+                     ? text::format("must be on GPU {}", tensor.device.gpu)
                      : "must be on the CPU");
   if (auto objection = objectionTo(own, tensor, allocation))
     return wrong(*objection);
@@ -65,9 +64,9 @@ Expected<> Call::allocateResults(const CallOptions &options) {
     ATTILE_TRY(adopt(plan.result, given));
     if (!given.empty())
       return fail(ErrorKind::Value,
-                  fmt::format("the kernel makes {} results, not {}",
-                              options.results.size() - given.size(),
-                              options.results.size()));
+                  text::format("the kernel makes {} results, not {}",
+                               options.results.size() - given.size(),
+                               options.results.size()));
   }
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (!plan.allocations[i].isResult)
@@ -204,7 +203,7 @@ static Alignment essentialOf(Alignment aligned, const KernelImage &image,
                              std::span<const Operand> operands) {
   for (std::size_t i = 0; i < std::min(operands.size(), aligned.size()); ++i) {
     if (!aligned[i] ||
-        std::ranges::count(image.maps, i, &TensorMapSpec::operand))
+        std::ranges::contains(image.maps, i, &TensorMapSpec::operand))
       continue;
     DType dtype = std::get<TensorView>(operands[i]).dtype;
     aligned[i] = dtype >= DType::F8E4M3 && dtype < DType::F32;

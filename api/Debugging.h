@@ -22,6 +22,8 @@ struct ATTILE_API SavedCall {
   std::string writeIn(const std::string &folder) const;
 
   Arguments named() const;
+  /// The same call on `device`, with its own copy of all that it may write.
+  SavedCall copiedTo(Device device) const;
 };
 
 /// A moment of a call: one grid point, just before one of its statements.

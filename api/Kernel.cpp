@@ -3,6 +3,7 @@
 
 #include "api/Call.h"
 #include "api/Locks.h"
+#include "api/Records.h"
 #include "api/debug/Inspection.h"
 #include "runtime/Try.h"
 
@@ -34,7 +35,8 @@ static Expected<Placement> place(Device device, const CallOptions &options) {
 
 class Kernel::State {
 public:
-  explicit State(Function kernel) : function(std::move(kernel)) {
+  explicit State(Function kernel)
+      : function(std::move(kernel)), records(function) {
     const frontend::Function &parsed = function.parsed();
     signature.name = parsed.name();
     signature.where = convert(parsed.location());
@@ -66,6 +68,19 @@ public:
     Binding binding;
     ATTILE_TRY(binding.bind(signature, arguments, options.device));
     ATTILE_ASSIGN(Placement placement, place(binding.device, options));
+    if (!records.isEmpty() && !options.plain) [[unlikely]]
+      if (std::optional<Tuned> tuned =
+              findTuned(binding, placement, options.arch)) {
+        CallOptions changed = options;
+        changed.arch = tuned->arch;
+        return run(kernel, tuned->binding, placement, changed, settings);
+      }
+    return run(kernel, binding, placement, options, settings);
+  }
+
+  Expected<Results> run(const Kernel &kernel, Binding &binding,
+                        const Placement &placement, const CallOptions &options,
+                        const debug::Settings &settings) {
     ATTILE_ASSIGN(Call call, specialize(binding, placement.processors));
     ATTILE_TRY(call.layOut());
     if (options.shapesOnly)
@@ -87,7 +102,14 @@ public:
       ATTILE_ASSIGN(Gpu * gpu, Gpu::get(binding.device.gpu));
       processors = gpu->multiprocessors();
     }
-    ATTILE_ASSIGN(Call call, specialize(binding, processors));
+    // A library serves every size, and its GPUs share one host part.
+    std::optional<Tuned> tuned;
+    if (last != Stage::Library)
+      tuned = findTuned(binding, {.processors = processors}, arch);
+    if (tuned)
+      arch = tuned->arch;
+    ATTILE_ASSIGN(Call call,
+                  specialize(tuned ? tuned->binding : binding, processors));
     ATTILE_TRY(call.layOut());
     return call.compile(arch, last, sourcesOf(arguments));
   }
@@ -96,6 +118,43 @@ public:
   Signature signature;
 
 private:
+  struct Tuned {
+    Binding binding;
+    std::string arch;
+  };
+
+  /// The call as a tuning record would have it, if one serves it.
+  std::optional<Tuned> findTuned(const Binding &given,
+                                 const Placement &placement,
+                                 std::string_view arch) {
+    const Tuning *tuning =
+        records.find(signature, given,
+                     placement.interpreted ? nullptr : placement.gpu, arch);
+    if (!tuning)
+      return std::nullopt;
+    std::vector<const Value *> values = given.values;
+    for (const auto &[name, value] : tuning->constants) {
+      auto parameter =
+          std::ranges::find(signature.parameters, name, &Parameter::name);
+      if (parameter == signature.parameters.end() || !parameter->defaultValue)
+        return std::nullopt;
+      const Value *&own = values[parameter - signature.parameters.begin()];
+      if (own != &*parameter->defaultValue &&
+          !std::holds_alternative<None>(*own))
+        return std::nullopt;
+      own = &value;
+    }
+    Tuned tuned{{}, tuning->arch.empty() ? std::string(arch) : tuning->arch};
+    // Constants that suit one size may be refused at another.
+    if (!tuned.binding.bind(signature, std::move(values), given.device)
+             .and_then([&] {
+               return specialize(tuned.binding, placement.processors);
+             })
+             .and_then([](Call call) { return call.layOut(); }))
+      return std::nullopt;
+    return tuned;
+  }
+
   Expected<Call> specialize(Binding &binding, std::int64_t processors) {
     {
       std::shared_lock lock(locks().tables);
@@ -123,6 +182,7 @@ private:
 
   std::unordered_map<std::string, std::vector<std::unique_ptr<Specialization>>>
       known;
+  const Records records;
 };
 
 Kernel::Kernel(Function function)

@@ -1,9 +1,8 @@
 #include "api/Memory.h"
 
 #include "api/Report.h"
+#include "runtime/Format.h"
 #include "runtime/Try.h"
-
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -59,7 +58,7 @@ Expected<Tensor> allocate(Tensor layout, void *stream) {
     void *data = nullptr;
     if (posix_memalign(&data, MemoryAlignment, bytes) != 0)
       return fail(ErrorKind::Value,
-                  fmt::format("cannot allocate {} bytes", bytes));
+                  text::format("cannot allocate {} bytes", bytes));
     layout.owner.reset(data, std::free);
   }
   layout.data = layout.owner.get();

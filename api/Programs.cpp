@@ -1,6 +1,6 @@
 #include "api/Programs.h"
 
-#include <fmt/format.h>
+#include "runtime/Format.h"
 
 #include <dlfcn.h>
 #include <spawn.h>
@@ -16,7 +16,7 @@ ScratchFolder::ScratchFolder()
     : path(std::filesystem::temp_directory_path() / "attile-XXXXXX") {
   if (!mkdtemp(path.data()))
     throw Error(ErrorKind::File,
-                fmt::format("cannot make {}: {}", path, std::strerror(errno)));
+                text::format("cannot make {}: {}", path, std::strerror(errno)));
 }
 
 ScratchFolder::~ScratchFolder() {
@@ -38,8 +38,8 @@ int runProgram(std::vector<std::string> words, std::string_view origin,
       posix_spawnp(&child, argv[0], &actions, nullptr, argv.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0)
-    throw Error(ErrorKind::File, fmt::format("cannot run {}, {}: {}", words[0],
-                                             origin, std::strerror(error)));
+    throw Error(ErrorKind::File, text::format("cannot run {}, {}: {}", words[0],
+                                              origin, std::strerror(error)));
   struct sigaction ignore{}, previous{};
   ignore.sa_handler = SIG_IGN;
   sigaction(SIGINT, &ignore, &previous);

@@ -1,9 +1,8 @@
 #include "api/Report.h"
 
 #include "api/Library.h"
+#include "runtime/Format.h"
 #include "runtime/Text.h"
-
-#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -81,16 +80,16 @@ std::string render(std::string_view severity, const Failure &failure,
     return failure.message;
   std::vector<std::string> lines;
   for (const SourceLocation &place : failure.where) {
-    lines.push_back(fmt::format(
+    lines.push_back(text::format(
         "{}:{}:{}: {}", place.file, place.line, place.column,
-        lines.empty() ? fmt::format("{}: {}", severity, failure.message)
+        lines.empty() ? text::format("{}: {}", severity, failure.message)
                       : "note: called from here"));
     std::vector<std::string> text = linesOf(place.file, sources);
     if (std::size_t index = place.line - 1; index < text.size())
-      lines.push_back(fmt::format("{}\n{}^", text[index],
-                                  indentTo(text[index], place.column)));
+      lines.push_back(text::format("{}\n{}^", text[index],
+                                   indentTo(text[index], place.column)));
   }
-  return fmt::format("{}", fmt::join(lines, "\n"));
+  return text::join(lines, "\n");
 }
 
 void raise(Failure failure, Sources sources) {

@@ -14,10 +14,9 @@
 
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/IR/Verifier.h"
+#include "runtime/Format.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
-
-#include <fmt/format.h>
 
 #include <map>
 
@@ -63,7 +62,7 @@ public:
       step = verify(op);
     if (succeeded(step))
       return {};
-    return tl::unexpected(error.value_or(
+    return std::unexpected(error.value_or(
         Failure{ErrorKind::Source, "this launch cannot be compiled",
                 tile::placesOf<SourceLocation>(op->getLoc())}));
   }
@@ -95,15 +94,20 @@ public:
     if (!target)
       return fail(
           ErrorKind::Value,
-          fmt::format("attile cannot compile for '{}', but for sm_80, sm_86, "
-                      "sm_89, sm_90a (an H100 or an H200), sm_100 and sm_120",
-                      arch));
+          text::format(
+              "attile cannot compile for '{}', but for sm_80, sm_86, "
+              "sm_89, sm_90a (an H100 or an H200), sm_100 and sm_120{}",
+              arch,
+              !arch.contains(':')
+                  ? ""
+                  : ", with the options :slots=N, :cache=MB and :rotate=0"));
     return diagnostics.check(lowering::schedule(launch, *target), launch);
   }
 
   Expected<KernelImage> emit(std::string_view arch,
                              std::string *llvmIr = nullptr) {
-    FailureOr<KernelImage> image = nvptx::compile(launch, arch, llvmIr);
+    FailureOr<KernelImage> image =
+        nvptx::compile(launch, arch.substr(0, arch.find(':')), llvmIr);
     if (failed(image))
       ATTILE_TRY(diagnostics.check(failure(), launch));
     return std::move(*image);
@@ -139,24 +143,24 @@ static std::string print(Operation *op, OpPrintingFlags flags = {}) {
 static std::string digestOf(tile::LaunchOp launch, std::string_view arch) {
   llvm::BLAKE3 hash;
   hash.update(StringRef(buildId()));
-  hash.update(fmt::format("\n{}\n", arch));
+  hash.update(text::format("\n{}\n", arch));
   hash.update(print(launch, OpPrintingFlags().enableDebugInfo()));
   return llvm::toHex(hash.final<20>(), /*LowerCase=*/true);
 }
 
-static Expected<std::string> archOf(const Gpu &gpu) {
-  std::string own = fmt::format("sm_{}", gpu.capability());
+Expected<std::string> archOf(const Gpu &gpu) {
+  std::string own = text::format("sm_{}", gpu.capability());
   if (lowering::findTarget(own + "a"))
     return own + "a";
   // Code that uses no feature of one architecture alone runs on all later ones.
   for (int capability = gpu.capability(); capability > 0; --capability)
-    if (std::string arch = fmt::format("sm_{}", capability);
+    if (std::string arch = text::format("sm_{}", capability);
         lowering::findTarget(arch))
       return arch;
   return fail(
       ErrorKind::Device,
-      fmt::format("this GPU is {}, but attile needs sm_80 (Ampere) or later",
-                  own));
+      text::format("this GPU is {}, but attile needs sm_80 (Ampere) or later",
+                   own));
 }
 
 Alignment alignmentOf(std::span<const Operand> operands) {
@@ -185,7 +189,7 @@ Specialization::create(const frontend::Function &kernel,
   frontend::Result<OwningOpRef<ModuleOp>> module = frontend::specialize(
       compiler().context, kernel, arguments, processors, tracing);
   if (!module)
-    return tl::unexpected(convert(module.error()));
+    return std::unexpected(convert(module.error()));
   ATTILE_TRY(diagnostics.check(success(), **module));
   ATTILE_ASSIGN(self->hostPlan, translateToPlan(**module));
 

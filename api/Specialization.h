@@ -18,6 +18,9 @@ namespace attile {
 using Alignment = std::bitset<256>;
 Alignment alignmentOf(std::span<const Operand> operands);
 
+/// The best target that `gpu` runs.
+Expected<std::string> archOf(const Gpu &gpu);
+
 /// Any thread may call any method. Compiling takes one lock for the process,
 /// which a call whose code is ready does not touch.
 class Specialization {

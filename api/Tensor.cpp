@@ -1,6 +1,6 @@
 #include "api/Tensor.h"
 
-#include <fmt/format.h>
+#include "runtime/Format.h"
 
 #include <algorithm>
 #include <numeric>
@@ -30,9 +30,9 @@ static DType dtypeOf(DLDataType type) {
       return static_cast<DType>(i);
   }
   throw Error(ErrorKind::Type,
-              fmt::format("attile has no element type for DLPack's code {} "
-                          "with {} bits and {} lanes",
-                          type.code, type.bits, type.lanes));
+              text::format("attile has no element type for DLPack's code {} "
+                           "with {} bits and {} lanes",
+                           type.code, type.bits, type.lanes));
 }
 
 static Device deviceOf(DLDevice device) {
@@ -40,10 +40,11 @@ static Device deviceOf(DLDevice device) {
     return {};
   if (device.device_type == kDLCUDA || device.device_type == kDLCUDAManaged)
     return {device.device_id};
-  throw Error(ErrorKind::Type,
-              fmt::format("attile runs on the CPU and on CUDA, not on DLPack's "
-                          "device type {}",
-                          static_cast<int>(device.device_type)));
+  throw Error(
+      ErrorKind::Type,
+      text::format("attile runs on the CPU and on CUDA, not on DLPack's "
+                   "device type {}",
+                   static_cast<int>(device.device_type)));
 }
 
 Tensor::Tensor(void *data, DType dtype, const std::vector<std::int64_t> &shape,
@@ -52,7 +53,7 @@ Tensor::Tensor(void *data, DType dtype, const std::vector<std::int64_t> &shape,
   if (rank > MaxRank)
     throw Error(
         ErrorKind::Value,
-        fmt::format("a tensor has at most {} axes, not {}", MaxRank, rank));
+        text::format("a tensor has at most {} axes, not {}", MaxRank, rank));
   // Unsigned, since a shape that is too big is refused only when it is used.
   std::uint64_t stride = 1;
   for (int axis = rank - 1; axis >= 0; --axis) {

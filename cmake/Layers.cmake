@@ -4,6 +4,19 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initi
                     -ffunction-sections -fdata-sections)
 add_link_options(-fuse-ld=lld -B${LLVM_TOOLS_BINARY_DIR} LINKER:--gc-sections)
 
+# Clang's tools read GCC's standard library, and would not find one that lies outside the system's folders.
+execute_process(COMMAND g++ -print-libgcc-file-name
+                OUTPUT_VARIABLE libgcc OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+cmake_path(GET libgcc PARENT_PATH ATTILE_GCC)
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  add_compile_options(--gcc-install-dir=${ATTILE_GCC})
+  add_link_options(--gcc-install-dir=${ATTILE_GCC})
+endif()
+# A wheel must run where the system's C++ library is older than GCC's.
+if(SKBUILD)
+  add_link_options(-static-libstdc++ LINKER:--exclude-libs,libstdc++.a)
+endif()
+
 option(ATTILE_SANITIZE "Build under ASan and UBSan, with the fuzzers; it needs clang" OFF)
 if(ATTILE_SANITIZE)
   # Debian's LLVM lacks the type information that vptr needs.
@@ -40,7 +53,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     OUTPUT ${headers}.pch
     COMMAND ${LLVM_TOOLS_BINARY_DIR}/clang++ -x c++-header -std=c++${CMAKE_CXX_STANDARD} -O1 -fPIC -w
             -fvisibility=hidden -fvisibility-inlines-hidden -fpch-instantiate-templates
-            -isystem ${LLVM_INCLUDE_DIR} ${headers} -o ${headers}.pch -MD -MF ${headers}.pch.d
+            --gcc-install-dir=${ATTILE_GCC} -isystem ${LLVM_INCLUDE_DIR}
+            ${headers} -o ${headers}.pch -MD -MF ${headers}.pch.d
     DEPFILE ${headers}.pch.d)
   add_custom_target(tidy-headers DEPENDS ${headers}.pch)
 endif()

@@ -8,9 +8,15 @@ import sys
 from pathlib import Path
 
 # What is linked statically or lies in headers, and OpenMP's library, which keeps its own name.
+# GCC's libraries share one licence, which is that of libstdc++6.
 PACKAGES = [
-    *("libcli11-dev", "libdlpack-dev", "libexpected-dev", "libfmt-dev", "libgomp1", "libhwy-dev", "libmlir-22-dev"),
-    *("llvm-22-dev", "nlohmann-json3-dev"),
+    "libcli11-dev",
+    "libdlpack-dev",
+    "libhwy-dev",
+    "libmlir-22-dev",
+    "libstdc++6",
+    "llvm-22-dev",
+    "nlohmann-json3-dev",
 ]
 
 

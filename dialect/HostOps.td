@@ -58,7 +58,7 @@ def Host_GuardOp : Host_Op<"guard"> {
 def Host_CheckOp : Host_Op<"check"> {
   let summary = "refuses the call unless a condition holds";
   let description = [{
-    `format` is a fmt string with one `{}` for each value. Every check runs
+    `format` is a format string with one `{}` for each value. Every check runs
     before the first launch does.
   }];
   let arguments = (ins I1:$condition, StrAttr:$format, Variadic<Host_Scalar>:$values);

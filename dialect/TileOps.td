@@ -320,7 +320,7 @@ def Tile_HiddenOp : Tile_Op<"hidden", [Pure]> {
 def Tile_AssertOp : Tile_Op<"assert", [MemoryEffects<[MemWrite]>]> {
   let summary = "reports an error unless a condition holds";
   let description = [{
-    `format` is a fmt string with one `{}` for each value. `bounds` marks the
+    `format` is a format string with one `{}` for each value. `bounds` marks the
     check of an access. The interpreter stops here; a GPU records the first
     failure and goes on.
   }];

@@ -32,4 +32,4 @@ attile_layer(attile-frontend MLIR UNITY
     Tensors.cpp
     Tiles.cpp
     Tracer.cpp
-  USES attile-dialect tl::expected)
+  USES attile-dialect attile-runtime)

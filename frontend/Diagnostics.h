@@ -19,7 +19,7 @@ auto catching(Body body) -> Result<decltype(body())> {
   try {
     return body();
   } catch (Error &error) {
-    return tl::unexpected(std::move(error));
+    return std::unexpected(std::move(error));
   }
 }
 

@@ -8,9 +8,8 @@
 #ifndef ATTILE_FRONTEND_FRONTEND_H
 #define ATTILE_FRONTEND_FRONTEND_H
 
-#include <tl/expected.hpp>
-
 #include <cstdint>
+#include <expected>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -61,7 +60,7 @@ struct Error {
 };
 
 template <typename T>
-using Result = tl::expected<T, Error>;
+using Result = std::expected<T, Error>;
 
 /// A parsed file and the files that it imports. Immutable, so threads share it.
 struct Module;

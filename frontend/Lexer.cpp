@@ -93,7 +93,7 @@ Lexer::Lexer(const Source &source)
   for (size_t i = 0; i < raw.size(); ++i)
     if (!raw.substr(i).starts_with("\r\n"))
       text += raw[i] == '\r' ? '\n' : raw[i];
-  if (text.find('\0') != std::string::npos)
+  if (text.contains('\0'))
     fail(position, "this is not UTF-8 text");
   if (!llvm::json::isUTF8(text))
     text = llvm::json::fixUTF8(text);

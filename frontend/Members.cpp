@@ -230,8 +230,9 @@ Object Evaluator::member(const Object &object, StringRef name) {
          object.is<Tuple>() || object.is<Text>() ? &object : nullptr);
   if (found)
     return *found;
-  bool ofTiles = object.is<TensorRef>() &&
-                 std::ranges::count(NumberMembers, name, &Member<Number>::name);
+  bool ofTiles =
+      object.is<TensorRef>() &&
+      std::ranges::contains(NumberMembers, name, &Member<Number>::name);
   e.fail(object.is<None>() ? Error::Kind::Type : Error::Kind::Source,
          "{} has no '{}'{}", describe(object), name,
          ofTiles ? "; index it in a grid to load a tile"

@@ -154,7 +154,7 @@ Result<Function> findFunction(const ModulePointer &module,
   if (hint.empty())
     for (const Function &kernel : kernelsOf(module))
       hint += (hint.empty() ? "; it has " : ", ") + kernel.name();
-  return tl::unexpected(
+  return std::unexpected(
       Error{Error::Kind::Source,
             module->source.file + " has no kernel '" + name + "'" + hint});
 }

@@ -1,9 +1,9 @@
 #include "frontend/Objects.h"
 
+#include "runtime/Format.h"
+
 #include "dialect/Host.h"
 #include "frontend/Diagnostics.h"
-
-#include <charconv>
 
 using namespace mlir;
 
@@ -82,11 +82,7 @@ static std::string showKnown(const Number &number) {
     return number.integer ? "True" : "False";
   if (!isFloat(number.type))
     return std::to_string(number.integer);
-  std::array<char, 32> digits{};
-  std::string text(
-      digits.data(),
-      std::to_chars(digits.begin(), digits.end(), number.real).ptr);
-  return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
+  return text::real(number.real);
 }
 
 Text &Text::operator+=(const Text &other) {

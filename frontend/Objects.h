@@ -125,7 +125,7 @@ struct Text {
 
   Text &operator+=(const Text &other);
   Text &operator+=(StringRef other) { return *this += Text{other.str()}; }
-  /// A fmt string with a `{}` for each hole.
+  /// A format string with a `{}` for each hole.
   std::string format() const;
   /// With the values that host scalars have in this call.
   std::string render() const;

@@ -182,7 +182,7 @@ std::vector<ast::Parameter> Parser::parameters(StringRef closer) {
       ast::Parameter parameter{
           .position = here(), .variadic = starred, .keywordOnly = keywordOnly};
       parameter.name = name();
-      if (std::ranges::count(list, parameter.name, &ast::Parameter::name))
+      if (std::ranges::contains(list, parameter.name, &ast::Parameter::name))
         fail(parameter.position, "'" + parameter.name + "' is named twice");
       if (closer == ")" && accept(":"))
         parameter.annotation = expression();

@@ -49,7 +49,7 @@ public:
     else if (launch.getOps<tile::GridOp>().empty())
       emit(op::End{});
     if (failure)
-      return tl::unexpected(*failure);
+      return std::unexpected(*failure);
     findLastUses(program);
     return std::make_shared<const Program>(std::move(program));
   }

@@ -6,9 +6,8 @@
 
 #include "interpreter/Machine.h"
 #include "interpreter/PackedOperands.h"
+#include "runtime/Format.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <omp.h>
 
 #include <algorithm>
@@ -103,11 +102,11 @@ private:
                            [&](Reg index) { return machine.scalar(index); });
     Failure failure = machine.failure();
     failure.message +=
-        fmt::format(", at grid point ({})", fmt::join(indices, ", "));
+        text::format(", at grid point ({})", text::join(indices, ", "));
     std::lock_guard guard(failing);
     if (point < firstFailed) {
       firstFailed = point;
-      outcome = tl::unexpected(std::move(failure));
+      outcome = std::unexpected(std::move(failure));
     }
   }
 

@@ -28,9 +28,9 @@ Expected<> run(const Program &program, std::span<const Operand> operands,
                const RunOptions &options) {
   Expected<Machine> machine = Machine::start(program, operands, options);
   if (!machine)
-    return tl::unexpected(machine.error());
+    return std::unexpected(machine.error());
   if (!machine->resume())
-    return tl::unexpected(machine->failure());
+    return std::unexpected(machine->failure());
   if (std::holds_alternative<op::Grid>(machine->next().operation))
     return runGrid(program, *machine, options);
   if (std::holds_alternative<op::End>(machine->next().operation))

@@ -40,7 +40,7 @@ static Regs united(Regs a, const Regs &b) {
 }
 
 static Regs without(Regs a, const Regs &b) {
-  std::erase_if(a, [&](Reg reg) { return std::ranges::count(b, reg) != 0; });
+  std::erase_if(a, [&](Reg reg) { return std::ranges::contains(b, reg); });
   return a;
 }
 

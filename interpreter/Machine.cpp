@@ -2,7 +2,7 @@
 
 #include "interpreter/Machine.h"
 
-#include <fmt/format.h>
+#include "runtime/Format.h"
 
 #include <algorithm>
 #include <limits>
@@ -30,7 +30,7 @@ Expected<Machine> Machine::start(const Program &program,
                                  std::span<const Operand> operands,
                                  const RunOptions &options) {
   Machine machine(program, options);
-  return machine.bind(operands).map([&] { return std::move(machine); });
+  return machine.bind(operands).transform([&] { return std::move(machine); });
 }
 
 Machine Machine::fork() const {
@@ -66,8 +66,8 @@ Expected<> Machine::bind(std::span<const Operand> operands) {
   const std::vector<Parameter> &parameters = program->parameters;
   if (operands.size() != parameters.size())
     return attile::fail(ErrorKind::Type,
-                        fmt::format("the launch takes {} operands, not {}",
-                                    parameters.size(), operands.size()));
+                        text::format("the launch takes {} operands, not {}",
+                                     parameters.size(), operands.size()));
   for (size_t i = 0; i < operands.size(); ++i) {
     Reg reg = parameters[i].reg;
     const RegisterType &type = typeOf(reg);
@@ -86,10 +86,11 @@ Expected<> Machine::bind(std::span<const Operand> operands) {
     else
       return attile::fail(
           ErrorKind::Type,
-          fmt::format("{} must be a {} of {}", parameters[i].name,
-                      isView ? fmt::format("{}-axis tensor", type.shape.size())
-                             : "scalar",
-                      nameOf(type.dtype)));
+          text::format("{} must be a {} of {}", parameters[i].name,
+                       isView
+                           ? text::format("{}-axis tensor", type.shape.size())
+                           : "scalar",
+                       nameOf(type.dtype)));
   }
 
   uint64_t stamp = freshStamp();
@@ -201,7 +202,7 @@ Tile Machine::compact(Reg reg, int rows, int columns) {
 
 Tile Machine::takeForWriting(Reg reg, int rows, int columns) {
   Tile tile = corner(reg, rows, columns);
-  if (std::ranges::count(next().dying, reg) != 0)
+  if (std::ranges::contains(next().dying, reg))
     tiles[reg].buffer = {};
   if (!tile.buffer || tile.buffer.isShared() || !tile.isDense())
     return copyOf(tile, rows, columns);
@@ -233,7 +234,7 @@ bool Machine::execute(const op::LoopTest &test) {
 bool Machine::execute(const op::LoopStep &step) {
   if (scalar(step.step) <= 0)
     return fail(ErrorKind::Value,
-                fmt::format("a loop's step is {}", scalar(step.step)));
+                text::format("a loop's step is {}", scalar(step.step)));
   // A counter that wrapped would never reach its stop.
   setInteger(step.counter,
              static_cast<int32_t>(std::min<int64_t>(

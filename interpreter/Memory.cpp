@@ -1,8 +1,7 @@
 // Loads and stores. Every one is checked against its tensor's extents.
 
 #include "interpreter/Machine.h"
-
-#include <fmt/format.h>
+#include "runtime/Format.h"
 
 #include <algorithm>
 #include <atomic>
@@ -116,9 +115,9 @@ static std::string describe(const Program &program, Reg view) {
 bool Machine::failOutside(Reg tensor, int axis, int64_t index) {
   return fail(
       ErrorKind::Index,
-      fmt::format("index {} is outside axis {} of {}, whose extent is {}",
-                  index, axis, describe(*program, tensor),
-                  view(tensor).shape[axis]));
+      text::format("index {} is outside axis {} of {}, whose extent is {}",
+                   index, axis, describe(*program, tensor),
+                   view(tensor).shape[axis]));
 }
 
 const Region *Machine::locate(const Box &box, bool clip) {
@@ -171,9 +170,9 @@ bool Machine::execute(const op::Slice &slice) {
   TensorView part = view(slice.view);
   int64_t start = scalar(slice.start), stop = scalar(slice.stop);
   if (start < 0 || stop < start || stop > part.shape[slice.axis])
-    return fail(
-        ErrorKind::Index,
-        fmt::format("{}:{} is not a slice of axis {} of {}, whose extent is {}",
+    return fail(ErrorKind::Index,
+                text::format(
+                    "{}:{} is not a slice of axis {} of {}, whose extent is {}",
                     start, stop, slice.axis, describe(*program, slice.view),
                     part.shape[slice.axis]));
   advance(part, slice.axis, start);

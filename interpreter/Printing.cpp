@@ -3,34 +3,30 @@
 #include "interpreter/Printing.h"
 
 #include "interpreter/Machine.h"
-
-#include <fmt/args.h>
-#include <fmt/format.h>
+#include "runtime/Format.h"
 
 #include <cstdio>
 #include <numeric>
 
 namespace attile::interpreter {
 
-/// Calls `use` with the element at `data`, as a bool, an integer or a float.
-template <typename Use>
-static void withElement(DType dtype, const std::byte *data, Use use) {
-  auto lane = static_cast<int64_t>(simd::laneOf(dtype, data));
+static std::string textOf(DType dtype, const std::byte *element) {
+  auto lane = static_cast<int64_t>(simd::laneOf(dtype, element));
   auto low = static_cast<int32_t>(lane);
   if (dtype == DType::Bool)
-    use(low != 0 ? "True" : "False");
-  else if (dtype >= DType::F8E4M3)
-    use(std::bit_cast<float>(low));
-  else
-    use(dtype == DType::I64 ? lane : int64_t{low});
+    return low != 0 ? "True" : "False";
+  if (dtype >= DType::F8E4M3)
+    return text::number(std::bit_cast<float>(low));
+  return std::to_string(dtype == DType::I64 ? lane : low);
 }
 
 /// Nested lists, as NumPy prints them: a big tile shows only its corners.
 static void printAxis(std::string &text, const TensorView &tile, int axis,
                       const std::byte *data, bool abridged) {
-  if (axis == tile.rank)
-    return withElement(tile.dtype, data,
-                       [&](auto value) { text += fmt::to_string(value); });
+  if (axis == tile.rank) {
+    text += textOf(tile.dtype, data);
+    return;
+  }
   std::string gap =
       axis + 1 == tile.rank ? ", " : ",\n" + std::string(axis + 1, ' ');
   text += '[';
@@ -49,20 +45,15 @@ static void printAxis(std::string &text, const TensorView &tile, int axis,
 
 std::string format(const std::string &pattern,
                    std::span<const TensorView> values) {
-  fmt::dynamic_format_arg_store<fmt::format_context> arguments;
+  std::vector<std::string> texts;
   for (const TensorView &value : values) {
     std::span shape(value.shape.data(), value.rank);
-    std::string text;
-    printAxis(text, value, 0, static_cast<std::byte *>(value.data),
+    printAxis(texts.emplace_back(), value, 0,
+              static_cast<std::byte *>(value.data),
               std::reduce(shape.begin(), shape.end(), int64_t{1},
                           std::multiplies()) > MostShown);
-    arguments.push_back(text);
   }
-  try {
-    return fmt::vformat(pattern, arguments);
-  } catch (const fmt::format_error &error) {
-    return fmt::format("{} ({})", pattern, error.what());
-  }
+  return text::fill(pattern, texts);
 }
 
 std::string Machine::format(const std::string &pattern, const Regs &values) {

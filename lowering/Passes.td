@@ -80,7 +80,8 @@ def SchedOverlapDotsPass : SchedPass<"sched-overlap-dots",
 
 def SchedAllocatePass : SchedPass<"sched-allocate",
   "Choose the depth and the place of each ring"> {
-  let options = [SharedBytes, Portable];
+  let options = [SharedBytes, Portable,
+                 Option<"maxSlots", "max-slots", "unsigned", "8", "Deepen no ring beyond this">];
 }
 
 #endif // ATTILE_LOWERING_PASSES_TD

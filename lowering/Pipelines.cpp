@@ -19,8 +19,27 @@ std::optional<Target> lowering::findTarget(StringRef arch) {
       {"sm_100", 227 << 10, 64 << 20},
       {"sm_120", 99 << 10, 32 << 20},
   }};
-  const auto *found = std::ranges::find(targets, arch, &Target::arch);
-  return found == targets.end() ? std::nullopt : std::optional(*found);
+  auto [name, options] = arch.split(':');
+  const auto *found = std::ranges::find(targets, name, &Target::arch);
+  if (found == targets.end())
+    return std::nullopt;
+  Target target = *found;
+  for (StringRef option; !options.empty();) {
+    std::tie(option, options) = options.split(':');
+    auto [key, text] = option.split('=');
+    uint16_t value = 0;
+    if (text.getAsInteger(10, value))
+      return std::nullopt;
+    if (key == "slots" && value > 0)
+      target.maxSlots = value;
+    else if (key == "cache" && value > 0)
+      target.cacheBytes = int64_t{value} << 20;
+    else if (key == "rotate" && value <= 1)
+      target.rotates = value == 1;
+    else
+      return std::nullopt;
+  }
+  return target;
 }
 
 static void addCleanup(OpPassManager &passes) {
@@ -52,13 +71,14 @@ static void addSchedule(OpPassManager &passes, const Target &target) {
     passes.addPass(createSchedPrefetchPass());
     addCleanup(passes);
   } else {
-    passes.addPass(createSchedRotatePass({target.sharedBytes}));
+    if (target.rotates)
+      passes.addPass(createSchedRotatePass({target.sharedBytes}));
     passes.addPass(createSchedTrailPass({target.sharedBytes}));
     addCleanup(passes);
     passes.addPass(createSchedOverlapDotsPass());
   }
-  passes.addPass(
-      createSchedAllocatePass({target.sharedBytes, target.portable}));
+  passes.addPass(createSchedAllocatePass(
+      {target.sharedBytes, target.portable, target.maxSlots}));
 }
 
 /// The verifier runs after each pass if ATTILE_VERIFY is set, as in tests.

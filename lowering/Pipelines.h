@@ -18,9 +18,13 @@ struct Target {
   int64_t cacheBytes = 0;
   /// Whether the code may use only what every GPU since Ampere has.
   bool portable = true;
+  /// How deep a ring is made, unless it needs more; and whether loops rotate.
+  unsigned maxSlots = 8;
+  bool rotates = true;
 };
 
-/// The target called `arch`, such as "sm_90a", if there is one.
+/// The target called `arch`, such as "sm_90a", if there is one. Options may
+/// follow, as in "sm_90a:slots=2:cache=16:rotate=0".
 std::optional<Target> findTarget(llvm::StringRef arch);
 
 /// Prepares tile IR for any back end: simplifies it, fuses products with their

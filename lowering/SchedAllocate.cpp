@@ -56,7 +56,8 @@ struct SchedAllocate : lowering::impl::SchedAllocatePassBase<SchedAllocate> {
         bool holdsTiles =
             ring.getWriters() != 0 &&
             !llvm::any_of(ring->getUsers(), llvm::IsaPred<sched::ScatterOp>);
-        if (holdsTiles && ring.getSlots() == slots - 1 && isWanted(ring))
+        if (holdsTiles && slots <= maxSlots && ring.getSlots() == slots - 1 &&
+            isWanted(ring))
           deepen(ring, slots, sharedBytes);
       }
     };

@@ -1,8 +1,8 @@
 #include "runtime/Buffers.h"
 
+#include "runtime/Format.h"
 #include "runtime/Try.h"
 
-#include <fmt/format.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -18,10 +18,11 @@ Expected<std::int64_t> bytesOf(const TensorView &view) {
     if (view.shape[axis] < 0 ||
         __builtin_mul_overflow(bytes, view.shape[axis], &bytes) ||
         bytes > Limit)
-      return fail(ErrorKind::Value,
-                  fmt::format("cannot allocate a tensor of shape ({})",
-                              fmt::join(view.shape.begin(),
-                                        view.shape.begin() + view.rank, ", ")));
+      return fail(
+          ErrorKind::Value,
+          text::format(
+              "cannot allocate a tensor of shape ({})",
+              text::join(std::span(view.shape).first(view.rank), ", ")));
   return bytes;
 }
 
@@ -102,7 +103,7 @@ Expected<> fillBuffers(const Evaluation &evaluation,
 Expected<> Workspace::layOut(const Plan &plan, const Evaluation &evaluation,
                              std::vector<TensorView> &buffers) {
   if (std::optional<Failure> failure = evaluation.failure())
-    return tl::unexpected(std::move(*failure));
+    return std::unexpected(std::move(*failure));
   buffers.resize(plan.allocations.size());
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     buffers[i] = evaluation.allocation(i);
@@ -123,9 +124,8 @@ void Workspace::place(void *memory, std::span<TensorView> buffers) {
 }
 
 static std::string describe(const TensorView &view) {
-  return fmt::format(
-      "{}[{}]", nameOf(view.dtype),
-      fmt::join(view.shape.begin(), view.shape.begin() + view.rank, ", "));
+  return text::format("{}[{}]", nameOf(view.dtype),
+                      text::join(std::span(view.shape).first(view.rank), ", "));
 }
 
 std::optional<std::string> objectionTo(const TensorView &view) {
@@ -133,8 +133,8 @@ std::optional<std::string> objectionTo(const TensorView &view) {
     return "is not aligned to the size of its elements";
   for (std::int64_t extent : std::span(view.shape).first(view.rank))
     if (extent < 0 || extent > INT32_MAX)
-      return fmt::format("has an axis of {}; the limit is {}", extent,
-                         INT32_MAX);
+      return text::format("has an axis of {}; the limit is {}", extent,
+                          INT32_MAX);
   return std::nullopt;
 }
 
@@ -144,7 +144,8 @@ std::optional<std::string> objectionTo(const TensorView &given,
   if (given.dtype != wanted.dtype || given.rank != wanted.rank ||
       !std::equal(given.shape.begin(), given.shape.begin() + given.rank,
                   wanted.shape.begin()))
-    return fmt::format("must be {}, not {}", describe(wanted), describe(given));
+    return text::format("must be {}, not {}", describe(wanted),
+                        describe(given));
   if (allocation.fill && !isRowMajor(given))
     return "must be row-major, because the kernel fills it";
   return std::nullopt;
@@ -154,8 +155,8 @@ Expected<> requireAligned(const void *workspace) {
   if (reinterpret_cast<std::uintptr_t>(workspace) % MemoryAlignment == 0)
     return {};
   return fail(ErrorKind::Value,
-              fmt::format("the workspace must be aligned to {} bytes",
-                          MemoryAlignment));
+              text::format("the workspace must be aligned to {} bytes",
+                           MemoryAlignment));
 }
 
 } // namespace attile

@@ -6,6 +6,7 @@ attile_layer(attile-runtime UNITY
     Buffers.cpp
     Driver.cpp
     Files.cpp
+    Format.cpp
     Gpu.cpp
     ImageCache.cpp
     Package.cpp
@@ -13,7 +14,7 @@ attile_layer(attile-runtime UNITY
     Plan.cpp
     Soundness.cpp
     Tensor.cpp
-  USES fmt::fmt-header-only tl::expected nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS})
+  USES nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 # All that a compiled library needs.
 add_library(attile-shared-runtime SHARED Entry.cpp)

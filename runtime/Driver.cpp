@@ -1,9 +1,9 @@
 #include "runtime/Driver.h"
 
+#include "runtime/Format.h"
 #include "runtime/Try.h"
 
 #include <dlfcn.h>
-#include <fmt/format.h>
 
 namespace attile::cuda {
 
@@ -15,15 +15,15 @@ static Expected<Driver> openDriver() {
   void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (!library)
     return fail(ErrorKind::Device,
-                fmt::format("cannot open NVIDIA's driver: {}", dlerror()));
+                text::format("cannot open NVIDIA's driver: {}", dlerror()));
   Driver driver{};
 #define ATTILE_FIND(member, symbol, ...)                                       \
   driver.member =                                                              \
       reinterpret_cast<decltype(driver.member)>(dlsym(library, #symbol));      \
   if (!driver.member)                                                          \
     return fail(ErrorKind::Device,                                             \
-                fmt::format("NVIDIA's driver is too old: it lacks {}; {}",     \
-                            #symbol, NeededDriver));
+                text::format("NVIDIA's driver is too old: it lacks {}; {}",    \
+                             #symbol, NeededDriver));
   ATTILE_DRIVER_FUNCTIONS(ATTILE_FIND)
 #undef ATTILE_FIND
   ATTILE_TRY(driver.check(driver.init(0), "start NVIDIA's driver"));
@@ -36,14 +36,14 @@ const Expected<Driver> &Driver::get() {
   return *driver;
 }
 
-tl::unexpected<Failure> Driver::describe(Status status,
-                                         const char *action) const {
+std::unexpected<Failure> Driver::describe(Status status,
+                                          const char *action) const {
   const char *text = nullptr;
   errorString(status, &text);
-  std::string message = fmt::format("cannot {}: {} (CUDA error {})", action,
-                                    text ? text : "unknown error", status);
+  std::string message = text::format("cannot {}: {} (CUDA error {})", action,
+                                     text ? text : "unknown error", status);
   if (status == UnsupportedPtxVersion)
-    message += fmt::format(". NVIDIA's driver is too old; {}", NeededDriver);
+    message += text::format(". NVIDIA's driver is too old; {}", NeededDriver);
   if (status == NotInitialized)
     message += ". A child of fork() cannot use a GPU once its parent has; "
                "start it with multiprocessing's \"spawn\"";

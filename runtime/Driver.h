@@ -108,7 +108,7 @@ struct Driver {
   }
 
 private:
-  tl::unexpected<Failure> describe(Status status, const char *action) const;
+  std::unexpected<Failure> describe(Status status, const char *action) const;
 };
 
 } // namespace attile::cuda

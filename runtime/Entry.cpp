@@ -3,11 +3,10 @@
 #include "runtime/Entry.h"
 
 #include "runtime/Buffers.h"
+#include "runtime/Format.h"
 #include "runtime/Package.h"
 #include "runtime/Parameters.h"
 #include "runtime/Try.h"
-
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstring>
@@ -78,7 +77,7 @@ Expected<TensorView> Call::viewOf(std::uint32_t field, bool needsData) const {
   auto tensor = read<attile_tensor>(field);
   auto wrong = [&](std::string_view problem) {
     return fail(ErrorKind::Value,
-                fmt::format("'{}' {}", package.fields[field].name, problem));
+                text::format("'{}' {}", package.fields[field].name, problem));
   };
   if (tensor.dtype < ATTILE_BOOL || tensor.dtype > ATTILE_F32 ||
       tensor.rank < 0 || tensor.rank > MaxRank)
@@ -114,8 +113,8 @@ Expected<> Call::adoptResults() {
     if (auto objection = objectionTo(given, buffers[index],
                                      variant->plan.allocations[index]))
       return fail(ErrorKind::Value,
-                  fmt::format("the result '{}' {}", package.fields[field].name,
-                              *objection));
+                  text::format("the result '{}' {}", package.fields[field].name,
+                               *objection));
     buffers[index] = given;
   }
   return {};
@@ -149,9 +148,9 @@ Expected<> Call::choose(bool launching) {
       return workspace.layOut(variant->plan, *evaluation, buffers);
   }
   std::string message =
-      fmt::format("no variant of {} serves these types, constants and sizes. "
-                  "It was compiled with:",
-                  package.name);
+      text::format("no variant of {} serves these types, constants and sizes. "
+                   "It was compiled with:",
+                   package.name);
   for (const Variant &candidate : package.variants)
     message += "\n  " + candidate.description;
   return fail(ErrorKind::Value, message);
@@ -189,9 +188,9 @@ Expected<const GpuKernel *> Call::load(std::span<const Package::Code> codes,
       std::tie(best, latest) = std::pair(&code.image, code.capability());
   if (!best)
     return fail(ErrorKind::Device,
-                fmt::format("{} was compiled for {}, but this GPU is sm_{}",
-                            package.name, fmt::join(package.archs, " and "),
-                            gpu.capability()));
+                text::format("{} was compiled for {}, but this GPU is sm_{}",
+                             package.name, text::join(package.archs, " and "),
+                             gpu.capability()));
   std::lock_guard lock(library.mutex);
   const GpuKernel *&kernel = library.loaded[{&gpu, best}];
   if (!kernel) {
@@ -258,7 +257,7 @@ static const char *report(Action action) {
     const Failure &failure = done.error();
     message = failure.message;
     for (const auto &[file, line, column] : failure.where)
-      message += fmt::format("\n  at {}:{}:{}", file, line, column);
+      message += text::format("\n  at {}:{}:{}", file, line, column);
   } catch (const std::exception &error) {
     message = error.what();
   }

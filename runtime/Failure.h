@@ -3,9 +3,8 @@
 #ifndef ATTILE_RUNTIME_FAILURE_H
 #define ATTILE_RUNTIME_FAILURE_H
 
-#include <tl/expected.hpp>
-
 #include <cstdint>
+#include <expected>
 #include <string>
 #include <utility>
 #include <vector>
@@ -36,11 +35,11 @@ struct Failure {
 };
 
 template <typename T = void>
-using Expected = tl::expected<T, Failure>;
+using Expected = std::expected<T, Failure>;
 
-inline tl::unexpected<Failure> fail(ErrorKind kind, std::string message,
-                                    std::vector<SourceLocation> where = {}) {
-  return tl::unexpected(Failure{kind, std::move(message), std::move(where)});
+inline std::unexpected<Failure> fail(ErrorKind kind, std::string message,
+                                     std::vector<SourceLocation> where = {}) {
+  return std::unexpected(Failure{kind, std::move(message), std::move(where)});
 }
 
 } // namespace attile

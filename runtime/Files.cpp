@@ -1,7 +1,8 @@
 #include "runtime/Files.h"
 
+#include "runtime/Format.h"
+
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,11 +16,11 @@ namespace attile {
 
 using File = std::unique_ptr<std::FILE, int (*)(std::FILE *)>;
 
-static tl::unexpected<Failure> cannot(const char *verb,
-                                      const std::filesystem::path &path) {
+static std::unexpected<Failure> cannot(const char *verb,
+                                       const std::filesystem::path &path) {
   const char *reason = std::strerror(errno);
   return fail(ErrorKind::File,
-              fmt::format("cannot {} {}: {}", verb, path.string(), reason));
+              text::format("cannot {} {}: {}", verb, path.string(), reason));
 }
 
 static File openToRead(const std::filesystem::path &path, int flags,
@@ -96,8 +97,8 @@ Expected<> replaceFile(const std::filesystem::path &path,
   if (error)
     target = path;
   std::filesystem::path draft =
-      target.parent_path() /
-      fmt::format("{}{}-{:08x}", DraftPrefix, getpid(), std::random_device()());
+      target.parent_path() / text::format("{}{}-{:08x}", DraftPrefix, getpid(),
+                                          std::random_device()());
   int descriptor =
       open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   if (descriptor < 0)
@@ -107,7 +108,7 @@ Expected<> replaceFile(const std::filesystem::path &path,
   if (writeAll(descriptor, parts) &&
       std::rename(draft.c_str(), target.c_str()) == 0)
     return {};
-  tl::unexpected<Failure> failure = cannot("write", path);
+  std::unexpected<Failure> failure = cannot("write", path);
   unlink(draft.c_str());
   return failure;
 }

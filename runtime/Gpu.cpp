@@ -1,10 +1,10 @@
 #include "runtime/Gpu.h"
 
+#include "runtime/Format.h"
 #include "runtime/Parameters.h"
 #include "runtime/Try.h"
 
-#include <fmt/args.h>
-#include <fmt/format.h>
+#include <ranges>
 
 #include <algorithm>
 #include <atomic>
@@ -56,19 +56,13 @@ static bool isReady(FaultRecord &record) {
 }
 
 static Failure failureAt(const FaultSite &site, const FaultRecord &record) {
-  fmt::dynamic_format_arg_store<fmt::format_context> values;
-  for (std::size_t i = 0; i < site.values.size(); ++i) {
-    if (i >= FaultRecord::MaxValues)
-      values.push_back("?");
-    else if (site.values[i] == 'b')
-      values.push_back(record.values[i] ? "True" : "False");
-    else if (site.values[i] == 'f')
-      values.push_back(
-          static_cast<float>(std::bit_cast<double>(record.values[i])));
-    else
-      values.push_back(record.values[i]);
-  }
-  return {site.kind, fmt::vformat(site.format, values), site.where};
+  std::vector<std::string> values;
+  for (auto [type, value] : std::views::zip(site.values, record.values))
+    values.push_back(type == 'b'   ? (value ? "True" : "False")
+                     : type == 'f' ? text::number(static_cast<float>(
+                                         std::bit_cast<double>(value)))
+                                   : std::to_string(value));
+  return {site.kind, text::fill(site.format, values), site.where};
 }
 
 Gpu::ContextScope::ContextScope(const Gpu &gpu) {
@@ -88,7 +82,7 @@ Gpu::ContextScope::~ContextScope() {
 Expected<Gpu *> Gpu::get(int index) {
   const Expected<cuda::Driver> &driver = cuda::Driver::get();
   if (!driver)
-    return tl::unexpected(driver.error());
+    return std::unexpected(driver.error());
   OpenGpus &gpus = openGpus();
   std::lock_guard lock(gpus.mutex);
   auto found = gpus.byIndex.find(index);
@@ -101,7 +95,7 @@ Expected<Gpu *> Gpu::get(int index) {
 }
 
 Expected<> Gpu::open(int index) {
-  std::string action = fmt::format("open GPU {}", index);
+  std::string action = text::format("open GPU {}", index);
   auto check = [&](cuda::Status status) {
     return driver.check(status, action.c_str());
   };
@@ -141,8 +135,8 @@ Expected<const GpuKernel *> Gpu::load(KernelImage image) {
                    "assemble the kernel");
   if (!loaded)
     return fail(ErrorKind::Device,
-                fmt::format("{}{}{}", loaded.error().message,
-                            log[0] ? "\n" : "", log.c_str()));
+                text::format("{}{}{}", loaded.error().message,
+                             log[0] ? "\n" : "", log.c_str()));
 
   GpuKernel kernel{std::move(image), {module, driver.unloadModule}};
   ATTILE_TRY(driver.check(
@@ -194,7 +188,7 @@ Expected<> Gpu::takeFault(FaultRecord &record) {
         failureAt(kernels[record.kernel].image.sites[record.site], record);
   std::atomic_ref(record.ready).store(0);
   std::atomic_ref(record.claimed).store(0);
-  return tl::unexpected(std::move(failure));
+  return std::unexpected(std::move(failure));
 }
 
 Expected<> Gpu::synchronize() {
@@ -284,7 +278,8 @@ Expected<std::shared_ptr<void>> Gpu::Queue::allocate(std::size_t bytes) {
   if (cuda::Status status = gpu.driver.allocate(
           &address, std::max<std::size_t>(bytes, 1), stream))
     ATTILE_TRY(gpu.driver.check(
-        status, fmt::format("allocate {} bytes of GPU memory", bytes).c_str()));
+        status,
+        text::format("allocate {} bytes of GPU memory", bytes).c_str()));
   return std::shared_ptr<void>(reinterpret_cast<void *>(address),
                                [&gpu = gpu, stream = stream](void *data) {
                                  ContextScope scope(gpu);

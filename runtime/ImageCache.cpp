@@ -4,9 +4,9 @@
 #include "runtime/ImageCache.h"
 
 #include "runtime/Files.h"
+#include "runtime/Format.h"
 #include "runtime/ImageJson.h"
 
-#include <fmt/format.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -20,7 +20,7 @@ namespace attile {
 constexpr std::string_view Extension = ".attile-image";
 
 static std::string headerOf(std::string_view key, std::string_view body) {
-  return fmt::format(
+  return text::format(
       "attile-image 1 {} {:08x}\n", key,
       crc32_z(0, reinterpret_cast<const Bytef *>(body.data()), body.size()));
 }

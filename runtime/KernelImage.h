@@ -53,7 +53,7 @@ struct TensorMapSpec {
 /// A check in the kernel that can fail.
 struct FaultSite {
   ErrorKind kind = ErrorKind::Value;
-  /// A fmt string with one `{}` for each value.
+  /// A format string with one `{}` for each value.
   std::string format;
   /// One letter for each value: `i` for an integer, `b` for a bool, and `f`
   /// for the bits of a double.

@@ -1,7 +1,6 @@
 #include "runtime/Plan.h"
 
-#include <fmt/args.h>
-#include <fmt/format.h>
+#include "runtime/Format.h"
 
 #include <algorithm>
 #include <bit>
@@ -115,7 +114,7 @@ static int64_t combine(Plan::Opcode opcode, int64_t a, int64_t b) {
   case FloatLess:
     return real(a) < real(b);
   default:
-    __builtin_unreachable();
+    std::unreachable();
   }
 }
 
@@ -167,27 +166,21 @@ Evaluation::Evaluation(const Plan &plan, std::span<const Operand> inputs,
   }
 }
 
-/// As Python prints a float.
-static std::string show(double value) {
-  std::string text = fmt::format("{}", value);
-  return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
-}
-
 std::optional<Failure> Evaluation::failure() const {
   if (stopped != Plan::Opcode::Check)
     return std::nullopt;
   const Plan::Check &check = plan->checks[failedCheck];
-  fmt::dynamic_format_arg_store<fmt::format_context> values;
+  std::vector<std::string> values;
   for (auto [type, source] : check.values) {
     int64_t value = registers[source];
     if (type == Plan::Scalar::Type::Bool)
-      values.push_back(value ? "True" : "False");
+      values.emplace_back(value ? "True" : "False");
     else if (type == Plan::Scalar::Type::Int)
-      values.push_back(value);
+      values.push_back(std::to_string(value));
     else
-      values.push_back(show(real(value)));
+      values.push_back(text::real(real(value)));
   }
-  return Failure{ErrorKind::Value, fmt::vformat(check.format, values),
+  return Failure{ErrorKind::Value, text::fill(check.format, values),
                  check.where};
 }
 

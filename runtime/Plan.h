@@ -86,7 +86,7 @@ struct Plan {
   };
 
   struct Check {
-    /// A fmt string with one `{}` for each value.
+    /// A format string with one `{}` for each value.
     std::string format;
     std::vector<Scalar> values;
     std::vector<SourceLocation> where;

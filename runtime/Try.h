@@ -9,7 +9,7 @@
 #define ATTILE_TRY(...)                                                        \
   do {                                                                         \
     if (auto tried = (__VA_ARGS__); !tried) [[unlikely]]                       \
-      return tl::unexpected(std::move(tried.error()));                         \
+      return std::unexpected(std::move(tried.error()));                        \
   } while (false)
 
 /// The same, or else gives its value to `target`, which may be a declaration.
@@ -19,7 +19,7 @@
 #define ATTILE_ASSIGN_AS(name, target, ...)                                    \
   auto name = (__VA_ARGS__);                                                   \
   if (!name) [[unlikely]]                                                      \
-    return tl::unexpected(std::move(name.error()));                            \
+    return std::unexpected(std::move(name.error()));                           \
   target = std::move(*name)
 #define ATTILE_JOIN(a, b) ATTILE_JOIN_EXPANDED(a, b)
 #define ATTILE_JOIN_EXPANDED(a, b) a##b

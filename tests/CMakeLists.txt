@@ -9,7 +9,7 @@ function(attile_unit_test name)
   add_executable(${name}-test $<TARGET_OBJECTS:${name}-cases>)
   target_link_libraries(${name}-test PRIVATE ${name}-cases GTest::gmock_main)
   add_test(NAME ${name} COMMAND ${name}-test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT ATTILE_VERIFY=1)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "ATTILE_VERIFY=1;ATTILE_TUNING=")
 endfunction()
 
 add_subdirectory(simulator)

@@ -6,9 +6,8 @@
 #include "api/debug/Replay.h"
 #include "interpreter/checks/Origins.h"
 #include "interpreter/checks/Screen.h"
+#include "runtime/Format.h"
 #include "runtime/Try.h"
-
-#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -91,18 +90,18 @@ void Diagnosis::add(Found one) {
 void Diagnosis::addHazard(const Shadow::Hazard &hazard, Cursor &cursor) {
   std::string element = replay.nameAt(hazard.address);
   Access::Mode mode = cursor.access->mode;
-  std::string message = fmt::format("this {} {}, ", verbOf(mode), element);
+  std::string message = text::format("this {} {}, ", verbOf(mode), element);
   if (!hazard.isRace)
     message += mode == Access::Add
                    ? "which nothing has written; allocate it with zeros()"
                    : "which nothing has written";
   else
-    message += fmt::format(
+    message += text::format(
         "which {} {} too, and the two may run in either order",
         hazard.other
-            ? fmt::format(
+            ? text::format(
                   "grid point ({})",
-                  fmt::join(cursor.launch.indicesOf(*hazard.other), ", "))
+                  text::join(cursor.launch.indicesOf(*hazard.other), ", "))
             : "another grid point",
         verbOf(hazard.modes));
   add({{hazard.isRace ? "race" : "uninitialised", message,
@@ -117,20 +116,20 @@ void Diagnosis::addOrigin(const Origin &origin, const std::string &reached) {
       origin.address ? " at " + replay.nameAt(origin.address)
       : origin.type->shape.empty()
           ? ""
-          : fmt::format(" at {} of its tile",
-                        indexText(origin.type->shape, origin.position));
+          : text::format(" at {} of its tile",
+                         indexText(origin.type->shape, origin.position));
   std::string message =
       origin.kind == Kind::Argument ? "this reads a NaN" + at
       : origin.kind == Kind::NaN
-          ? fmt::format("{} makes a NaN{}", origin.expression(), at)
-          : fmt::format("{} overflows {}{}", origin.expression(),
-                        nameOf(origin.type->dtype), at);
+          ? text::format("{} makes a NaN{}", origin.expression(), at)
+          : text::format("{} overflows {}{}", origin.expression(),
+                         nameOf(origin.type->dtype), at);
   add({{origin.kind <= Kind::Argument ? "nan"
         : origin.kind == Kind::Wrap   ? "index-overflow"
                                       : "overflow",
-        fmt::format("{}, which {}", message,
-                    reached.empty() ? "becomes an index"
-                                    : "reaches " + reached),
+        text::format("{}, which {}", message,
+                     reached.empty() ? "becomes an index"
+                                     : "reaches " + reached),
         origin.instruction->where, places[origin.moment], reached}});
 }
 
@@ -190,7 +189,7 @@ void Diagnosis::findUnwritten() {
   }
   for (auto [named, first, after, count] : gaps) {
     Finding finding{"unwritten", {}, {}, {}, replay.nameAt(first)};
-    finding.message = fmt::format(
+    finding.message = text::format(
         "{} is returned with {} of its {} elements unwritten; the first is {}",
         named->name, count, named->tensor.elements(), finding.element);
     // The store that wrote a neighbour is the likeliest to have missed it.

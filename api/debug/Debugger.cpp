@@ -2,9 +2,8 @@
 // replays that grid point from its start, and undoes its stores afterwards.
 
 #include "api/debug/Replay.h"
+#include "runtime/Format.h"
 #include "runtime/Text.h"
-
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
@@ -87,7 +86,7 @@ private:
 //===----------------------------------------------------------------------===//
 
 static Debugger::Stop stopFor(int number) {
-  return {Reason::Breakpoint, fmt::format("breakpoint {}", number)};
+  return {Reason::Breakpoint, text::format("breakpoint {}", number)};
 }
 
 static bool isAtPoint(const Position &position, const Replay::Launch &launch,
@@ -123,12 +122,12 @@ std::optional<Debugger::State::Hit> Debugger::State::atStore(Cursor &cursor) {
     Place place = cursor.place();
     std::string old = valueText(trigger.dtype, trigger.address);
     cursor.run();
-    return Hit{
-        {Reason::Watch, fmt::format("watch {}: {} goes from {} to {}",
-                                    trigger.number, trigger.text, old,
-                                    valueText(trigger.dtype, trigger.address))},
-        std::move(place),
-        trigger.number};
+    return Hit{{Reason::Watch,
+                text::format("watch {}: {} goes from {} to {}", trigger.number,
+                             trigger.text, old,
+                             valueText(trigger.dtype, trigger.address))},
+               std::move(place),
+               trigger.number};
   }
   return std::nullopt;
 }
@@ -273,8 +272,9 @@ Debugger::Stop Debugger::move(Motion motion, bool reverse) {
 Debugger::Stop Debugger::goTo(const Position &position) {
   Replay &replay = state->replay;
   if (position.launch >= replay.launches())
-    refuse(fmt::format("there is no launch {}; the call has {}, counted from 0",
-                       position.launch, replay.launches()));
+    refuse(
+        text::format("there is no launch {}; the call has {}, counted from 0",
+                     position.launch, replay.launches()));
   Replay::Launch launch(replay, replay.base(), position.launch);
   Cursor cursor(launch, launch.pointAt(position.point));
   while (cursor.next())
@@ -284,8 +284,8 @@ Debugger::Stop Debugger::goTo(const Position &position) {
     return state->arrive(
         {{Reason::Failure, replay.render("error", cursor.machine.failure())},
          cursor.place()});
-  refuse(fmt::format("that grid point runs only {} of the kernel's statements",
-                     cursor.step + 1));
+  refuse(text::format("that grid point runs only {} of the kernel's statements",
+                      cursor.step + 1));
 }
 
 Debugger::Stop Debugger::why(const std::string &element) {
@@ -294,7 +294,7 @@ Debugger::Stop Debugger::why(const std::string &element) {
   std::string name = replay.nameAt(address);
   auto [launch, points] = replay.findWriters(address);
   std::string message =
-      fmt::format("{} = {} is written here", name, valueText(dtype, address));
+      text::format("{} = {} is written here", name, valueText(dtype, address));
   std::optional<Place> place;
   if (!points.empty())
     place = replay.findAccess(launch, points.back(), address,
@@ -302,7 +302,7 @@ Debugger::Stop Debugger::why(const std::string &element) {
   if (!place)
     refuse("nothing writes " + name);
   if (points.size() > 1)
-    message += fmt::format(", by the last of {} grid points", points.size());
+    message += text::format(", by the last of {} grid points", points.size());
   goTo(place->position);
   return {Reason::Step, message};
 }
@@ -409,7 +409,7 @@ const Debugger::Breakpoint *Debugger::addBreakpoint(const std::string &text,
         where.substr(6), place() ? place()->position.launch : 0));
     Replay &replay = state->replay;
     if (point.launch >= replay.launches())
-      refuse(fmt::format("there is no launch {}", point.launch));
+      refuse(text::format("there is no launch {}", point.launch));
     Replay::Launch(replay, replay.base(), point.launch).pointAt(point.point);
     trigger.text = "point " + point.text();
     return &state->add(std::move(trigger));
@@ -418,10 +418,10 @@ const Debugger::Breakpoint *Debugger::addBreakpoint(const std::string &text,
   if (trigger.statements.empty() && exactly)
     return nullptr;
   if (trigger.statements.empty())
-    refuse(fmt::format("this call's grids run no statement at or after '{}'",
-                       where));
-  trigger.text = trigger.line ? fmt::format("{}:{}", trigger.line->file,
-                                            trigger.line->line)
+    refuse(text::format("this call's grids run no statement at or after '{}'",
+                        where));
+  trigger.text = trigger.line ? text::format("{}:{}", trigger.line->file,
+                                             trigger.line->line)
                               : "any statement";
   if (!trigger.condition.empty())
     trigger.text += " if " + trigger.condition;
@@ -439,17 +439,19 @@ Debugger::State::addressOf(const std::string &text) {
       found = &named;
   }
   if (!found)
-    refuse(fmt::format("expected an element, such as out[0, 130, 2, 5], of one "
-                       "of {}",
-                       fmt::join(names, ", ")));
+    refuse(
+        text::format("expected an element, such as out[0, 130, 2, 5], of one "
+                     "of {}",
+                     text::join(names, ", ")));
   std::string index(element.substr(found->name.size() + 1));
   index.pop_back();
   if (index.find_first_not_of("0123456789, ") != std::string::npos)
     index = ask("(" + index + ",)", Form::Value, 0).at(0).text;
   const Tensor &tensor = found->tensor;
   auto wrong = [&] {
-    refuse(fmt::format("[{}] is not an element of {}, whose shape is ({})",
-                       index, found->name, fmt::join(tensor.extents(), ", ")));
+    refuse(text::format("[{}] is not an element of {}, whose shape is ({})",
+                        index, found->name,
+                        text::join(tensor.extents(), ", ")));
   };
   if (index.find_first_not_of("0123456789, ()") != std::string::npos)
     wrong();
@@ -480,7 +482,7 @@ void Debugger::remove(int number) {
   if (!std::erase_if(state->triggers, [&](const Breakpoint &breakpoint) {
         return breakpoint.number == number;
       }))
-    refuse(fmt::format("there is no breakpoint {}", number));
+    refuse(text::format("there is no breakpoint {}", number));
   state->arm();
 }
 
@@ -497,7 +499,7 @@ Debugger::State::ask(const std::string &expression, Form form, int frame) {
   if (!here || here->statement < 0)
     refuse("the kernel is not stopped at a statement");
   if (frame < 0 || frame >= std::ssize(here->functions))
-    refuse(fmt::format("there is no frame {}", frame));
+    refuse(text::format("there is no frame {}", frame));
   std::unique_ptr<Replay::Build> build = replay.build(
       {.questions = {{{here->statement}, expression, form, frame}}});
   Replay::Launch launch(replay, *build, here->position.launch);

@@ -10,8 +10,7 @@
 
 #include "api/Memory.h"
 #include "api/debug/Rounding.h"
-
-#include <fmt/format.h>
+#include "runtime/Format.h"
 
 #include <algorithm>
 #include <cmath>
@@ -125,12 +124,13 @@ static std::string describeWorst(const Pair &pair) {
                                        pair.worst * sizeOf(tensor.dtype));
   };
   bool isTile = pair.actual.rank > 0;
-  return fmt::format("{}{} is {}, not {}{}", pair.name,
-                     isTile ? indexText(pair.actual.extents(), pair.worst) : "",
-                     text(pair.actual), text(pair.expected),
-                     isTile ? fmt::format("; {} of its {} elements are wrong",
-                                          pair.wrong, pair.actual.elements())
-                            : "");
+  return text::format("{}{} is {}, not {}{}", pair.name,
+                      isTile ? indexText(pair.actual.extents(), pair.worst)
+                             : "",
+                      text(pair.actual), text(pair.expected),
+                      isTile ? text::format("; {} of its {} elements are wrong",
+                                            pair.wrong, pair.actual.elements())
+                             : "");
 }
 
 static bool isSameShape(const Tensor &a, const Tensor &b) {
@@ -163,9 +163,10 @@ std::vector<Record> Side::record(std::size_t index,
     const Probe &probe = *cursor.probe;
     Record &record = records.emplace_back(
         Record{cursor.print().probe,
-               fmt::format("{} in {}", probe.name,
-                           fmt::join(probe.functions.begin(),
-                                     probe.functions.end() - 1, " in ")),
+               text::format("{} in {}", probe.name,
+                            text::join(std::span(probe.functions)
+                                           .first(probe.functions.size() - 1),
+                                       " in ")),
                cursor.place()});
     record.place.where = cursor.machine.next().where;
     record.place.indices.clear();
@@ -176,7 +177,7 @@ std::vector<Record> Side::record(std::size_t index,
         record.place.indices.push_back(
             {probe.indices[i].name, value.integer(0), probe.indices[i].size});
         record.key +=
-            fmt::format(" {}+{}", value.integer(0), probe.indices[i].size);
+            text::format(" {}+{}", value.integer(0), probe.indices[i].size);
       } else if (i + std::max(probe.counters, 0) >= regs.size()) {
         record.counters.push_back(value.integer(0));
       } else {
@@ -228,7 +229,7 @@ void Comparison::readLogs(std::vector<Record> &records,
         slot = slot * log->trips[loop] + record.counters[loop];
       Tensor &value = record.values[i];
       const Tensor &logged =
-          std::ranges::find(tensors, fmt::format("log {} {}", record.probe, i),
+          std::ranges::find(tensors, text::format("log {} {}", record.probe, i),
                             &Named::name)
               ->tensor;
       std::size_t bytes = value.elements() * sizeOf(value.dtype);
@@ -245,7 +246,7 @@ void Comparison::replaceWithLogged(std::vector<Record> &records) {
   std::size_t start = 0, logs = 0;
   for (const Record &record : records) {
     if (subject.replay.base().tracing.probes[record.probe].counters < 0 ||
-        std::ranges::count(probes, record.probe))
+        std::ranges::contains(probes, record.probe))
       continue;
     probes.push_back(record.probe);
     logs += record.values.size();
@@ -321,8 +322,8 @@ Comparison::Comparison(SavedCall call, const DiffOptions &options)
     return;
   call.kernel = *options.reference;
   std::erase_if(call.arguments, [&](const auto &argument) {
-    return !std::ranges::count(call.kernel.parameters(), argument.first,
-                               &Parameter::name);
+    return !std::ranges::contains(call.kernel.parameters(), argument.first,
+                                  &Parameter::name);
   });
   reference = &other.emplace(std::move(call));
 }
@@ -344,7 +345,8 @@ std::vector<Named> Comparison::runReference(std::span<const Named> actual) {
     all = reference->replay.runElsewhere(std::nullopt, {});
   std::vector<const Named *> outputs;
   for (const Named &named : all)
-    if (named.isOutput && !std::ranges::count(actual, named.name, &Named::name))
+    if (named.isOutput &&
+        !std::ranges::contains(actual, named.name, &Named::name))
       outputs.push_back(&named);
   auto unnamed = outputs.begin();
   for (const Named &named : actual) {
@@ -356,10 +358,10 @@ std::vector<Named> Comparison::runReference(std::span<const Named> actual) {
       match = *unnamed++;
     if (match && named.isOutput && !isSameShape(named.tensor, match->tensor))
       throw Error(ErrorKind::Value,
-                  fmt::format("{} has shape ({}), but should have ({})",
-                              named.name,
-                              fmt::join(named.tensor.extents(), ", "),
-                              fmt::join(match->tensor.extents(), ", ")));
+                  text::format("{} has shape ({}), but should have ({})",
+                               named.name,
+                               text::join(named.tensor.extents(), ", "),
+                               text::join(match->tensor.extents(), ", ")));
     matched.emplace_back();
     if (match && isSameShape(named.tensor, match->tensor)) {
       names[named.name] = match->name;

@@ -1,8 +1,7 @@
 // Positions, places and findings as text.
 
 #include "api/debug/Replay.h"
-
-#include <fmt/format.h>
+#include "runtime/Format.h"
 
 #include <charconv>
 #include <filesystem>
@@ -15,7 +14,7 @@ Position Position::parse(std::string_view text, std::size_t launch) {
   for (const char *at = text.begin(); valid && at != text.end();) {
     if (*at == ':')
       parts.emplace_back();
-    if (std::string_view(":, ()").find(*at) != std::string_view::npos) {
+    if (std::string_view(":, ()").contains(*at)) {
       ++at;
       continue;
     }
@@ -31,26 +30,26 @@ Position Position::parse(std::string_view text, std::size_t launch) {
   if (!valid || parts.size() != 3 || parts[0].size() != 1 || parts[1].empty() ||
       parts[2].size() != 1)
     throw Error(ErrorKind::Value,
-                fmt::format("expected a grid point such as 0,2,1, perhaps as "
-                            "LAUNCH:0,2,1 or LAUNCH:0,2,1:STEP, not '{}'",
-                            text));
+                text::format("expected a grid point such as 0,2,1, perhaps as "
+                             "LAUNCH:0,2,1 or LAUNCH:0,2,1:STEP, not '{}'",
+                             text));
   return {static_cast<std::size_t>(parts[0][0]), parts[1], parts[2][0]};
 }
 
 std::string Position::text() const {
-  return fmt::format("{}:{}:{}", launch, fmt::join(point, ","), step);
+  return text::format("{}:{}:{}", launch, text::join(point, ","), step);
 }
 
 std::string Place::text() const {
   std::string result =
-      fmt::format("grid point ({}) of launch {}",
-                  fmt::join(position.point, ", "), position.launch);
+      text::format("grid point ({}) of launch {}",
+                   text::join(position.point, ", "), position.launch);
   const char *separator = ": ";
   for (const auto &[name, start, size] : indices)
     if (name != "_")
       result +=
-          fmt::format("{}{}={}{}", std::exchange(separator, ", "), name, start,
-                      size ? fmt::format(":{}", start + size) : "");
+          text::format("{}{}={}{}", std::exchange(separator, ", "), name, start,
+                       size ? text::format(":{}", start + size) : "");
   return result;
 }
 
@@ -74,7 +73,7 @@ Finding debug::Replay::complete(Finding finding, const std::string &words,
                                 const std::string &notes) const {
   finding.report =
       render("error", {ErrorKind::Value,
-                       fmt::format("{} [{}]", finding.message, finding.kind),
+                       text::format("{} [{}]", finding.message, finding.kind),
                        finding.where});
   if (!notes.empty())
     finding.report += "\n" + notes;
@@ -83,7 +82,7 @@ Finding debug::Replay::complete(Finding finding, const std::string &words,
   finding.report += "\nat " + finding.place->text();
   try {
     const char *folder = std::getenv("ATTILE_DUMP");
-    finding.command = fmt::format(
+    finding.command = text::format(
         "attile debug {} --at {}",
         !words.empty()
             ? words
@@ -94,7 +93,8 @@ Finding debug::Replay::complete(Finding finding, const std::string &words,
         finding.place->position.text());
     finding.report += "\nto stop there: " + finding.command;
   } catch (const std::exception &error) {
-    finding.report += fmt::format("\nthe call was not saved: {}", error.what());
+    finding.report +=
+        text::format("\nthe call was not saved: {}", error.what());
   }
   return finding;
 }

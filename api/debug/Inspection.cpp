@@ -5,9 +5,8 @@
 
 #include "api/Programs.h"
 #include "api/debug/Replay.h"
+#include "runtime/Format.h"
 #include "runtime/Try.h"
-
-#include <fmt/format.h>
 
 #include <unistd.h>
 
@@ -78,8 +77,8 @@ static void stopIfReached(const SavedCall &call, bool hasBreakpoint,
     words.push_back("--break=" + wanted);
   int status =
       openDebugger(call, words, true,
-                   fmt::format("{}:{}: the kernel stops here, but ",
-                               place.where[0].file, place.where[0].line));
+                   text::format("{}:{}: the kernel stops here, but ",
+                                place.where[0].file, place.where[0].line));
   if (status == DetachedStatus)
     detached = true;
   else if (status != 0)
@@ -121,8 +120,8 @@ Expected<Results> inspect(const Kernel &kernel, Call &call,
     saved = save(kernel, call.arguments(), placement, options);
 
   if (!settings.dump.empty())
-    fmt::print(stderr, "attile: saved {}\n",
-               saved->writeIn(std::string(settings.dump)));
+    text::print(stderr, "attile: saved {}\n",
+                saved->writeIn(std::string(settings.dump)));
   if (options.debug)
     runDebugger(*saved, *options.debug);
   else if (mayStop)

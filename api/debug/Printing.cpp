@@ -5,9 +5,8 @@
 #include "interpreter/Printing.h"
 #include "api/debug/Inspection.h"
 #include "api/debug/Replay.h"
+#include "runtime/Format.h"
 #include "runtime/Try.h"
-
-#include <fmt/format.h>
 
 namespace attile::debug {
 
@@ -80,10 +79,10 @@ Expected<Results> runAndPrint(const Kernel &kernel, Binding binding,
   if (!outcome && ((placement.gpu && placement.interpreted) ||
                    (outcome.error().kind != ErrorKind::Value &&
                     outcome.error().kind != ErrorKind::Index)))
-    return tl::unexpected(outcome.error());
+    return std::unexpected(outcome.error());
 
   auto print = [&](std::string_view line) {
-    options.print ? options.print(line) : fmt::print("{}\n", line);
+    options.print ? options.print(line) : text::print("{}\n", line);
   };
   for (std::size_t i = 0; i < code->plan().allocations.size(); ++i) {
     if (code->plan().allocations[i].name != Tracing::Printing::Log ||
@@ -97,9 +96,10 @@ Expected<Results> runAndPrint(const Kernel &kernel, Binding binding,
          words = words.subspan(share))
       isWhole &= printPoint(words.first(share), tracing.printing->lines, print);
     if (!isWhole)
-      print(fmt::format("attile: some lines were lost: in a grid of this size, "
-                        "each point has room to print {} numbers",
-                        share));
+      print(
+          text::format("attile: some lines were lost: in a grid of this size, "
+                       "each point has room to print {} numbers",
+                       share));
   }
   std::fflush(stdout);
   ATTILE_TRY(outcome);

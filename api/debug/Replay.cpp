@@ -2,8 +2,7 @@
 
 #include "api/Memory.h"
 #include "interpreter/PackedOperands.h"
-
-#include <fmt/format.h>
+#include "runtime/Format.h"
 
 #include <algorithm>
 #include <numeric>
@@ -37,7 +36,7 @@ std::string Replay::nameAt(const std::byte *address) const {
     if (rest != 0)
       continue;
     // Of two names for one element, the one that may be written tells more.
-    found = fmt::format("{}[{}]", each.name, fmt::join(index, ", "));
+    found = text::format("{}[{}]", each.name, text::join(index, ", "));
     if (each.isOutput)
       break;
   }
@@ -191,11 +190,9 @@ std::int64_t
 Replay::Launch::pointAt(std::span<const std::int64_t> indices) const {
   if (!has(indices))
     throw Error(ErrorKind::Value,
-                fmt::format("launch {} has no point ({}); its grid is {}",
-                            index, fmt::join(indices, ", "),
-                            points
-                                ? fmt::format("{}", fmt::join(extents, " x "))
-                                : "empty"));
+                text::format("launch {} has no point ({}); its grid is {}",
+                             index, text::join(indices, ", "),
+                             points ? text::join(extents, " x ") : "empty"));
   std::int64_t point = 0;
   for (std::size_t axis = 0; axis < extents.size(); ++axis)
     point = point * extents[axis] + indices[axis];

@@ -7,8 +7,7 @@
 #include "api/debug/Tensors.h"
 #include "frontend/Ast.h"
 #include "runtime/Files.h"
-
-#include <fmt/format.h>
+#include "runtime/Format.h"
 
 #include <algorithm>
 
@@ -17,6 +16,10 @@ namespace attile {
 using namespace debug;
 
 constexpr std::string_view Magic = "attile call ", Version = "1\n";
+
+SavedCall SavedCall::copiedTo(Device device) const {
+  return debug::snapshot(*this, device);
+}
 
 Arguments SavedCall::named() const {
   return {{}, {arguments.begin(), arguments.end()}};
@@ -177,7 +180,7 @@ Tensor Reader::tensor() {
     double reach = (tensor.shape[axis] - 1.0) * tensor.strides[axis];
     (reach < 0 ? low : high) += reach * sizeOf(*dtype);
   }
-  if (std::ranges::count(tensor.extents(), 0))
+  if (std::ranges::contains(tensor.extents(), 0))
     return tensor;
   std::size_t block = word();
   std::int64_t offset = word();
@@ -271,7 +274,7 @@ std::string SavedCall::writeIn(const std::string &folder) const {
     hash = hash * 31 + std::hash<std::string_view>()(part);
   std::filesystem::path path =
       std::filesystem::path(folder) /
-      fmt::format("{}-{:016x}.call", kernel.function().name(), hash);
+      text::format("{}-{:016x}.call", kernel.function().name(), hash);
   // If this fails, so does the writing, which says why.
   std::error_code ignored;
   std::filesystem::create_directories(folder, ignored);

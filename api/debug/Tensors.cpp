@@ -1,8 +1,9 @@
 #include "api/debug/Tensors.h"
 
-#include <fmt/format.h>
+#include "runtime/Format.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 namespace attile::debug {
@@ -84,7 +85,8 @@ static void addNames(const Value &value, const std::string &name,
     names[tensor] = name;
   if (const auto *tuple = std::get_if<Tuple>(&value))
     for (const Value &item : *tuple)
-      addNames(item, fmt::format("{}[{}]", name, &item - tuple->data()), names);
+      addNames(item, text::format("{}[{}]", name, &item - tuple->data()),
+               names);
 }
 
 /// Callers know a result by the variable that returns it.
@@ -168,8 +170,8 @@ std::string valueText(DType dtype, const std::byte *address) {
     return value != 0 ? "True" : "False";
   if (std::isnan(value))
     return "nan";
-  return interpreter::isFloat(dtype) ? fmt::to_string(static_cast<float>(value))
-                                     : fmt::format("{:.0f}", value);
+  return interpreter::isFloat(dtype) ? text::number(static_cast<float>(value))
+                                     : text::format("{:.0f}", value);
 }
 
 std::vector<std::int64_t> unravel(std::span<const std::int64_t> shape,
@@ -182,7 +184,7 @@ std::vector<std::int64_t> unravel(std::span<const std::int64_t> shape,
 
 std::string indexText(std::span<const std::int64_t> shape,
                       std::int64_t position) {
-  return fmt::format("[{}]", fmt::join(unravel(shape, position), ", "));
+  return text::format("[{}]", text::join(unravel(shape, position), ", "));
 }
 
 } // namespace attile::debug

@@ -1,7 +1,7 @@
 # A project of its own, whose program holds attention compiled ahead of time and links neither LLVM nor Python.
 #
 #   cmake -B build -DCMAKE_PREFIX_PATH=<where attile is installed> && cmake --build build && build/averages
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(averages CXX)
 
 find_package(attile REQUIRED)
@@ -14,6 +14,6 @@ find_path(CUDA_HEADERS cuda.h HINTS /usr/local/cuda/include REQUIRED)
 find_library(CUDA_DRIVER libcuda.so.1 REQUIRED)
 
 add_executable(averages Averages.cpp)
-target_compile_features(averages PRIVATE cxx_std_20)
+target_compile_features(averages PRIVATE cxx_std_23)
 target_include_directories(averages SYSTEM PRIVATE ${CUDA_HEADERS})
 target_link_libraries(averages PRIVATE attention ${CUDA_DRIVER})

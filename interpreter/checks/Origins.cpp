@@ -1,6 +1,6 @@
 #include "interpreter/checks/Origins.h"
 
-#include <fmt/format.h>
+#include "runtime/Format.h"
 
 #include <algorithm>
 #include <cmath>
@@ -18,35 +18,35 @@ std::string Origin::expression() const {
   std::vector<std::string> terms;
   for (double operand : std::span(operands).first(arity))
     terms.push_back(kind == Kind::Wrap
-                        ? fmt::format("{:.0f}", operand)
-                        : fmt::to_string(static_cast<float>(operand)));
+                        ? text::format("{:.0f}", operand)
+                        : text::number(static_cast<float>(operand)));
   const Operation &operation = instruction->operation;
   if (std::holds_alternative<op::Dot>(operation))
-    return fmt::format("a product that has the term {} * {}{}", terms[0],
-                       terms[1],
-                       arity > 2 ? ", added to " + terms[2] + "," : "");
+    return text::format("a product that has the term {} * {}{}", terms[0],
+                        terms[1],
+                        arity > 2 ? ", added to " + terms[2] + "," : "");
   if (std::holds_alternative<op::SoftmaxStep>(operation))
-    return fmt::format("a softmax step on {}", fmt::join(terms, " and "));
+    return text::format("a softmax step on {}", text::join(terms, " and "));
   if (!instruction->lone)
-    return fmt::format("a sum that includes {}", fmt::join(terms, " and "));
+    return text::format("a sum that includes {}", text::join(terms, " and "));
 
   Op op = instruction->lone->op;
   if (op >= Op::ExtF)
-    return fmt::format("converting {}", terms[0]);
+    return text::format("converting {}", terms[0]);
   constexpr std::pair<Op, const char *> Symbols[] = {
       {Op::AddF, "+"}, {Op::SubF, "-"},      {Op::MulF, "*"}, {Op::DivF, "/"},
       {Op::RemF, "%"}, {Op::PowF, "**"},     {Op::AddI, "+"}, {Op::SubI, "-"},
       {Op::MulI, "*"}, {Op::ShiftLeft, "<<"}};
   for (auto [known, symbol] : Symbols)
     if (op == known)
-      return fmt::format("{} {} {}", terms[0], symbol, terms[1]);
+      return text::format("{} {} {}", terms[0], symbol, terms[1]);
   constexpr std::string_view Names[] = {
 #define ELEMENTWISE(Id, name, domain, expression) name,
 #include "interpreter/simd/Elementwise.def"
   };
   std::string_view name = Names[static_cast<size_t>(op)];
-  return fmt::format("{}({})", name.substr(name.find('.') + 1),
-                     fmt::join(terms, ", "));
+  return text::format("{}({})", name.substr(name.find('.') + 1),
+                      text::join(terms, ", "));
 }
 
 //===----------------------------------------------------------------------===//

@@ -159,7 +159,7 @@ void Shadow::forEachUnwritten(
     const std::function<void(const std::byte *)> &visit) {
   Block *block = find(tensor);
   if (!block || block->isFilled ||
-      std::ranges::count(std::span(tensor.shape).first(tensor.rank), 0) ||
+      std::ranges::contains(std::span(tensor.shape).first(tensor.rank), 0) ||
       areAllWritten(block->cells->get(), static_cast<int64_t>(block->count()),
                     1))
     return;

@@ -9,8 +9,7 @@
 #define ATTILE_INTERPRETER_SCHEDULE_AGENT_H
 
 #include "interpreter/Program.h"
-
-#include <fmt/format.h>
+#include "runtime/Format.h"
 
 #include <algorithm>
 
@@ -71,11 +70,11 @@ struct Agent {
 inline std::string describe(const Instruction &instruction) {
   auto kind = std::get<op::Sched>(instruction.operation).kind;
   std::string text =
-      fmt::format("sched.{}", op::Sched::Names[static_cast<size_t>(kind)]);
+      text::format("sched.{}", op::Sched::Names[static_cast<size_t>(kind)]);
   if (instruction.where.empty())
     return text;
   const SourceLocation &place = instruction.where.front();
-  return fmt::format("{} ({}:{})", text, place.file, place.line);
+  return text::format("{} ({}:{})", text, place.file, place.line);
 }
 
 inline std::string describe(const Moment &moment) {

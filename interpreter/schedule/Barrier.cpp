@@ -1,5 +1,7 @@
 #include "interpreter/schedule/Barrier.h"
 
+#include "runtime/Format.h"
+
 #include <utility>
 
 namespace attile::interpreter {
@@ -7,12 +9,12 @@ namespace attile::interpreter {
 Finding Barrier::arrive(Agent &agent, const Instruction &instruction, int count,
                         int expected) {
   if (arrived + count > expected)
-    return fmt::format("too many arrivals at {}: {} brings {}, and the phase "
-                       "has {} of its {}",
-                       name, agent.name, count, arrived, expected);
+    return text::format("too many arrivals at {}: {} brings {}, and the phase "
+                        "has {} of its {}",
+                        name, agent.name, count, arrived, expected);
   for (const Moment &earlier : last)
     if (!agent.knows(earlier))
-      return fmt::format(
+      return text::format(
           "too many arrivals at {}: {} may be counted in the phase before its "
           "own, since nothing orders it after {}",
           name, agent.name, interpreter::describe(earlier));
@@ -25,9 +27,9 @@ Finding Barrier::arrive(Agent &agent, const Instruction &instruction, int count,
   for (const Moment &wait : waits)
     if (wait.agent->id >= gathered.size() ||
         gathered[wait.agent->id] < wait.time)
-      return fmt::format("phase overrun at {}: {} ends a phase while {} may "
-                         "not yet have seen the one before",
-                         name, agent.name, interpreter::describe(wait));
+      return text::format("phase overrun at {}: {} ends a phase while {} may "
+                          "not yet have seen the one before",
+                          name, agent.name, interpreter::describe(wait));
   ++ended;
   arrived = 0;
   published = std::exchange(gathered, {});
@@ -37,13 +39,13 @@ Finding Barrier::arrive(Agent &agent, const Instruction &instruction, int count,
 }
 
 bool Barrier::hasArrived(const Agent &agent) const {
-  return std::ranges::count(arrivals, &agent, &Moment::agent) != 0;
+  return std::ranges::contains(arrivals, &agent, &Moment::agent);
 }
 
 Finding Barrier::pass(Agent &agent, const Instruction &instruction) {
   for (const Moment &earlier : beforeLast)
     if (!agent.knows(earlier))
-      return fmt::format(
+      return text::format(
           "phase overrun at {}: {} may pass on an older phase of the same "
           "parity, since nothing orders it after {}",
           name, agent.name, interpreter::describe(earlier));
@@ -53,8 +55,8 @@ Finding Barrier::pass(Agent &agent, const Instruction &instruction) {
 }
 
 std::string Barrier::describeProgress() const {
-  return fmt::format("{}, which has ended {} phases and has {} arrivals", name,
-                     ended, arrived);
+  return text::format("{}, which has ended {} phases and has {} arrivals", name,
+                      ended, arrived);
 }
 
 } // namespace attile::interpreter

@@ -1,5 +1,7 @@
 #include "interpreter/schedule/Block.h"
 
+#include "runtime/Format.h"
+
 namespace attile::interpreter {
 
 using Kind = op::Sched::Kind;
@@ -15,8 +17,8 @@ Block::Block(const Program &program, const Machine &parent, int id, int count,
   for (const Role &role : program.roles)
     for (int group = 0; group < std::max(role.groups, 1); ++group) {
       std::string name =
-          role.groups > 1 ? fmt::format("group {} of \"{}\"", group, role.name)
-                          : fmt::format("\"{}\"", role.name);
+          role.groups > 1 ? text::format("group {} of \"{}\"", group, role.name)
+                          : text::format("\"{}\"", role.name);
       Actor &actor = actors.emplace_back(
           Actor{{name, agents++, role.groups > 0}, parent.fork(), group});
       actor.machine.jumpTo(role.entry);
@@ -59,7 +61,7 @@ Barrier &Block::meetingAt(int point) {
   auto found = meetings.find(point);
   if (found == meetings.end())
     found =
-        meetings.emplace(point, fmt::format("meeting point {}", point)).first;
+        meetings.emplace(point, text::format("meeting point {}", point)).first;
   return found->second;
 }
 
@@ -95,7 +97,7 @@ Expected<> Block::advance(Actor &actor) {
     if (finding)
       return fail(ErrorKind::Schedule, *finding, instruction.where);
     if (!actor.hasEnded && !actor.meeting && !machine.step())
-      return tl::unexpected(machine.failure());
+      return std::unexpected(machine.failure());
     if (op)
       break;
   }
@@ -105,8 +107,8 @@ Expected<> Block::advance(Actor &actor) {
 Finding Block::checkEnd(const Actor &actor) const {
   for (const auto *work : {&actor.dots, &actor.copies})
     if (!work->empty())
-      return fmt::format("{} ends while its {} is in flight", actor.name,
-                         describe(*work->front().instruction));
+      return text::format("{} ends while its {} is in flight", actor.name,
+                          describe(*work->front().instruction));
   return std::nullopt;
 }
 
@@ -119,11 +121,11 @@ Expected<> Block::finish() {
     if (deadlock.message.empty())
       deadlock = {ErrorKind::Schedule, "deadlock:", wait.where};
     deadlock.message +=
-        fmt::format("\n  {} waits in {} for {}", actor.name, describe(wait),
-                    obstacleOf(actor)->describeProgress());
+        text::format("\n  {} waits in {} for {}", actor.name, describe(wait),
+                     obstacleOf(actor)->describeProgress());
   }
   if (!deadlock.message.empty())
-    return tl::unexpected(deadlock);
+    return std::unexpected(deadlock);
 
   // The next block to start on a multiprocessor gets this one's memory.
   for (const std::vector<Slot> &ring : slots)
@@ -132,9 +134,9 @@ Expected<> Block::finish() {
             return actor.knows(*slot.copy);
           }))
         return fail(ErrorKind::Schedule,
-                    fmt::format("the block ends while a copy is in flight: "
-                                "nothing waits for {}",
-                                slot.full.describe()),
+                    text::format("the block ends while a copy is in flight: "
+                                 "nothing waits for {}",
+                                 slot.full.describe()),
                     slot.copy->instruction->where);
   return {};
 }
@@ -163,7 +165,7 @@ Finding Block::perform(Actor &actor, const op::Sched &op) {
   }
   case Kind::Wait:
     if (int phase = machine.scalar(op.operands[1]); phase != 0 && phase != 1)
-      return fmt::format("a phase is 0 or 1, not {}", phase);
+      return text::format("a phase is 0 or 1, not {}", phase);
     return barrierOf(actor, op).pass(actor, machine.next());
   case Kind::Arrive: {
     const Ring &ring = program.rings[op.ring];
@@ -209,15 +211,16 @@ Finding Block::perform(Actor &actor, const op::Sched &op) {
 Finding Block::meet(Actor &actor, const op::Sched &op) {
   int number = actor.machine.scalar(op.operands[0]);
   if (number < 1 || number > LastMeetingPoint)
-    return fmt::format("there is no meeting point {}", number);
+    return text::format("there is no meeting point {}", number);
   Barrier &point = meetingAt(number);
   if (std::exchange(actor.meeting, std::nullopt)) {
     point.leave(actor);
     return std::nullopt;
   }
   if (point.hasArrived(actor))
-    return fmt::format("too many arrivals at {}: {} comes twice to one meeting",
-                       point.describe(), actor.name);
+    return text::format(
+        "too many arrivals at {}: {} comes twice to one meeting",
+        point.describe(), actor.name);
   if (!op.flag)
     actor.meeting = point.endedPhases();
   return point.arrive(actor, actor.machine.next(), 1, op.count);
@@ -241,7 +244,7 @@ Finding Block::openWindow(Actor &actor, const op::Sched &op) {
                 op.count != 0};
   if (window.row < 0 || window.row > ring.rows - window.rows ||
       window.column < 0 || window.column > ring.columns - window.columns)
-    return fmt::format(
+    return text::format(
         "a window of {} x {} at ({}, {}) is outside {}, which is "
         "{} x {}",
         window.rows, window.columns, window.row, window.column,
@@ -272,9 +275,9 @@ Finding Block::moveElements(Actor &actor, const op::Sched &op, Reg offsets,
       int offset = where.get<int32_t>(row, column);
       std::byte *element = elements.at(row, column);
       if (offset >= program.rings[op.ring].columns / size)
-        return fmt::format("element {} of {} is outside {}", offset,
-                           nameOf(elements.dtype),
-                           memory.describe(op.ring, one.slot));
+        return text::format("element {} of {} is outside {}", offset,
+                            nameOf(elements.dtype),
+                            memory.describe(op.ring, one.slot));
       if (op.kind == Kind::Gather)
         std::memset(element, 0, size);
       if (offset < 0)
@@ -375,10 +378,10 @@ Finding Block::waitForDots(Actor &actor, const op::Sched &op) {
   int64_t ended = actor.startedDots - std::ssize(actor.dots);
   for (size_t i = 0; i < op.results.size(); ++i) {
     if (int64_t dot = actor.unfinished[op.operands[i]]; dot > ended)
-      return fmt::format("{} takes the result of {}, which this wait leaves in "
-                         "flight",
-                         actor.name,
-                         describe(*actor.dots[dot - ended - 1].instruction));
+      return text::format(
+          "{} takes the result of {}, which this wait leaves in "
+          "flight",
+          actor.name, describe(*actor.dots[dot - ended - 1].instruction));
     actor.machine.tile(op.results[i]) = actor.machine.tile(op.operands[i]);
   }
   return std::nullopt;
@@ -407,9 +410,9 @@ Finding Block::trackRegisters(Actor &actor) {
   }
   for (Reg reg : reads)
     if (actor.unfinished[reg] != 0)
-      return fmt::format("{} uses the result of a sched.dot that no "
-                         "sched.dot_wait has returned",
-                         actor.name);
+      return text::format("{} uses the result of a sched.dot that no "
+                          "sched.dot_wait has returned",
+                          actor.name);
   return std::nullopt;
 }
 

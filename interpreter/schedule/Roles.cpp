@@ -3,6 +3,7 @@
 
 #include "interpreter/PackedOperands.h"
 #include "interpreter/schedule/Block.h"
+#include "runtime/Format.h"
 
 #include <random>
 
@@ -12,8 +13,8 @@ Expected<> runRoles(const Program &program, const Machine &parent,
                     const RunOptions &options) {
   if (options.blocks < 1)
     return fail(ErrorKind::Value,
-                fmt::format("a launch needs at least one block, not {}",
-                            options.blocks));
+                text::format("a launch needs at least one block, not {}",
+                             options.blocks));
   PackedOperands::ofThisThread().restart();
   int32_t workCounter = 0;
   std::deque<Block> blocks;

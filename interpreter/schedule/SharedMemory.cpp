@@ -1,5 +1,7 @@
 #include "interpreter/schedule/SharedMemory.h"
 
+#include "runtime/Format.h"
+
 namespace attile::interpreter {
 
 using Kind = op::Sched::Kind;
@@ -53,7 +55,7 @@ Matrix SharedMemory::contents(const Window &window) {
 }
 
 std::string SharedMemory::describe(int ring, int slot) const {
-  return fmt::format("slot {} of ring \"{}\"", slot, rings[ring].name);
+  return text::format("slot {} of ring \"{}\"", slot, rings[ring].name);
 }
 
 SharedMemory::AccessId SharedMemory::begin(const Agent &agent,
@@ -114,22 +116,22 @@ bool SharedMemory::isFenced(Access earlier, const Access &later) const {
 Finding SharedMemory::race(const Access &earlier, const Access &later) const {
   std::string other = interpreter::describe(earlier);
   if (earlier.window.ring != later.window.ring)
-    other += fmt::format(", through the overlapping ring \"{}\",",
-                         rings[earlier.window.ring].name);
-  return fmt::format("race on {}: {} {} it while {} {}",
-                     describe(later.window.ring, later.window.slot),
-                     later.agent->name,
-                     isWrite(later.kind) ? "writes" : "reads", other,
-                     earlier.time == Never   ? "is in flight and reading it"
-                     : isWrite(earlier.kind) ? "may still be writing it"
-                                             : "may still be reading it");
+    other += text::format(", through the overlapping ring \"{}\",",
+                          rings[earlier.window.ring].name);
+  return text::format("race on {}: {} {} it while {} {}",
+                      describe(later.window.ring, later.window.slot),
+                      later.agent->name,
+                      isWrite(later.kind) ? "writes" : "reads", other,
+                      earlier.time == Never   ? "is in flight and reading it"
+                      : isWrite(earlier.kind) ? "may still be writing it"
+                                              : "may still be reading it");
 }
 
 Finding SharedMemory::checkRead(const Access &read, Cell cell) const {
   const Access &write = accesses[cell.write];
   auto reading = [&](const std::string &fault) {
-    return fmt::format("{} reads {}, {}", read.agent->name,
-                       describe(read.window.ring, read.window.slot), fault);
+    return text::format("{} reads {}, {}", read.agent->name,
+                        describe(read.window.ring, read.window.slot), fault);
   };
   if (cell.write == 0)
     return read.window.isPadded ? Finding()
@@ -137,15 +139,15 @@ Finding SharedMemory::checkRead(const Access &read, Cell cell) const {
   if (!isOrdered(write, read))
     return race(write, read);
   if (write.window.ring != read.window.ring && !read.window.isPadded)
-    return reading(fmt::format("which holds what {} wrote to ring \"{}\"",
-                               interpreter::describe(write),
-                               rings[write.window.ring].name));
+    return reading(text::format("which holds what {} wrote to ring \"{}\"",
+                                interpreter::describe(write),
+                                rings[write.window.ring].name));
   if (!isAsynchronousRead(read.kind) || write.kind == Kind::CopyIn ||
       write.window.ring != read.window.ring)
     return std::nullopt;
   if (!isFenced(write, read))
-    return reading(fmt::format("but no sched.fence has shown it what {} wrote",
-                               interpreter::describe(write)));
+    return reading(text::format("but no sched.fence has shown it what {} wrote",
+                                interpreter::describe(write)));
   return std::nullopt;
 }
 
@@ -156,7 +158,7 @@ Finding SharedMemory::checkWrite(const Access &write, Cell cell) const {
       return race(read, write);
     if (write.kind == Kind::CopyIn && read.kind == Kind::Read &&
         !isFenced(read, write))
-      return fmt::format(
+      return text::format(
           "a copy overwrites {}, but no sched.fence has ended {}",
           describe(write.window.ring, write.window.slot),
           interpreter::describe(read));

@@ -60,7 +60,7 @@ HWY_INLINE Vector powerOfTwo(Vector rounded, Vector part) {
 
 /// Passes over a NaN in `x`, and keeps one in `other`.
 HWY_INLINE Vector maximum(Vector x, Vector other) {
-#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
   return hn::Max(x, other);
 #else
   return hn::IfThenElse(hn::Gt(x, other), x, other);
@@ -69,7 +69,7 @@ HWY_INLINE Vector maximum(Vector x, Vector other) {
 
 /// Unlike `hn::Min`, keeps a NaN on every target.
 HWY_INLINE Vector atMost(Vector x, float limit) {
-#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
   return hn::Min(splat(limit), x);
 #else
   return hn::IfThenElse(hn::Gt(x, splat(limit)), splat(limit), x);

@@ -32,7 +32,7 @@ def main(x, n: int = 3):
 /// Whether `line` could name a file, which a fuzzer must not touch.
 static bool namesFile(const std::string &line) {
   for (const char *mark : {".npy", ".png"})
-    if (line.find(mark) != std::string::npos)
+    if (line.contains(mark))
       return true;
   std::size_t first = line.find_first_not_of(" \t\xEF\xBB\xBF");
   return first != std::string::npos && line.compare(first, 2, "so") == 0;

@@ -19,7 +19,7 @@ static Value argumentFor(const Parameter &parameter) {
   if (parameter.name.starts_with('i'))
     return Tensor(nullptr, DType::I32, {40});
   if (parameter.name.size() == 1 &&
-      std::string_view("qkv").find(parameter.name) != std::string_view::npos)
+      std::string_view("qkv").contains(parameter.name))
     return Tensor(nullptr, DType::BF16, {2, 40, 2, 16});
   return Tensor(nullptr, parameter.name == "y" ? DType::F16 : DType::F32,
                 {40, 16});

@@ -20,3 +20,4 @@ tool_dirs = [f"{config.build_dir}/bin", config.llvm_tools_dir, ptxas_dir, os.env
 config.environment["PATH"] = os.pathsep.join(tool_dirs)
 config.environment["ATTILE_VERIFY"] = "1"
 config.environment["ATTILE_CACHE_DIR"] = f"{config.test_exec_root}/cache"
+config.environment["ATTILE_TUNING"] = ""

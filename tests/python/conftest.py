@@ -66,6 +66,7 @@ def _seed():
 @pytest.fixture(autouse=True, scope="session")
 def _own_cache(tmp_path_factory):
     os.environ["ATTILE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["ATTILE_TUNING"] = ""
     # Where a call that has findings is saved.
     os.environ["TMPDIR"] = str(tmp_path_factory.mktemp("calls"))
 

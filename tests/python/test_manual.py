@@ -96,7 +96,7 @@ def test_testing(tmp_path):
     assert "2 passed" in done.stdout, done.stdout
 
 
-@pytest.mark.parametrize("page", ["command-line", "testing"])
+@pytest.mark.parametrize("page", ["command-line", "testing", "tuning"])
 def test_commands(tmp_path, mock_driver, monkeypatch, page):
     for folder in "examples", "kernels":
         (tmp_path / folder).symlink_to(ROOT / folder)
@@ -105,6 +105,7 @@ def test_commands(tmp_path, mock_driver, monkeypatch, page):
     commands = re.findall(r"^attile (?:.*\\\n)*.*", "".join(blocks(f"docs/{page}.md", "sh")), re.M)
     assert commands
     monkeypatch.setenv(*mock_driver.popitem())
+    monkeypatch.setenv("ATTILE_TUNING", str(tmp_path / "tuning.json"))
     subprocess.run(["bash", "-ec", "\n".join(commands)], cwd=tmp_path, check=True)
 
 
@@ -117,7 +118,7 @@ def test_cpp_and_c(cli, tmp_path):
 
     tensors = ", ".join(f"attile::Tensor {name}" for name in ("q", "k", "v", "out", "lse", "dout", "lengths"))
     others = "attile::Kernel forward, attile::Arguments arguments, void *stream, void *myAllocate(long)"
-    check(["g++", "-std=c++20"], "c++", "docs/cpp.md", '#include "api/Attention.h"\n', f"{tensors}, {others}")
+    check(["g++", "-std=c++23"], "c++", "docs/cpp.md", '#include "api/Attention.h"\n', f"{tensors}, {others}")
 
     [words] = re.findall("ARGUMENTS (.*)", *blocks("docs/libraries.md", "cmake"))
     variants = "--variant=causal=False", "--variant=causal=True"

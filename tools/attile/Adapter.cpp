@@ -1,10 +1,10 @@
 // `attile dap`: the debugger over the Debug Adapter Protocol, on the standard
 // streams. https://microsoft.github.io/debug-adapter-protocol/specification
 
+#include "runtime/Format.h"
 #include "tools/attile/Commands.h"
 #include "tools/attile/Console.h"
 
-#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <condition_variable>
@@ -116,7 +116,7 @@ void Adapter::send(Json message) {
   message["seq"] = ++sequence;
   std::string text =
       message.dump(-1, ' ', false, Json::error_handler_t::replace);
-  fmt::print("Content-Length: {}\r\n\r\n{}", text.size(), text);
+  text::print("Content-Length: {}\r\n\r\n{}", text.size(), text);
   std::fflush(stdout);
 }
 
@@ -159,14 +159,14 @@ void Adapter::launch(const Json &arguments) {
 Json Adapter::setBreakpoints(const std::string &file, const Json &wanted) {
   std::vector<Debugger::Breakpoint> existing = debugger->breakpoints();
   for (int number : std::exchange(breakpoints[file], {}))
-    if (std::ranges::count(existing, number, &Debugger::Breakpoint::number))
+    if (std::ranges::contains(existing, number, &Debugger::Breakpoint::number))
       debugger->remove(number);
   Json results = Json::array();
   for (const Json &one : wanted) {
     std::string where =
-        file.empty()
-            ? one.at("name").get<std::string>()
-            : fmt::format("{}:{}", file, one.at("line").get<int>() - lineShift);
+        file.empty() ? one.at("name").get<std::string>()
+                     : text::format("{}:{}", file,
+                                    one.at("line").get<int>() - lineShift);
     if (Json condition = one.value("condition", Json());
         condition.is_string() && !condition.get<std::string>().empty())
       where += " if " + condition.get<std::string>();
@@ -189,7 +189,7 @@ Json Adapter::sourceOf(const std::string &file) {
     source["path"] = std::filesystem::absolute(file).lexically_normal();
     return source;
   }
-  if (std::ranges::count(sources, file) == 0)
+  if (!std::ranges::contains(sources, file))
     sources.push_back(file);
   source["sourceReference"] =
       std::ranges::find(sources, file) - sources.begin() + 1;
@@ -230,8 +230,8 @@ Json Adapter::variables(const Owner &owner) {
     const Place &place = debugger->place().value();
     add("position", place.position.text());
     for (const auto &[name, start, size] : place.indices)
-      add(name, size ? fmt::format("{}:{}", start, start + size)
-                     : fmt::to_string(start));
+      add(name, size ? text::format("{}:{}", start, start + size)
+                     : std::to_string(start));
     return all;
   }
   std::string prefix =
@@ -245,7 +245,7 @@ Json Adapter::variables(const Owner &owner) {
     return all;
   // A tile opens into its rows, and a row into its elements.
   for (const Debugger::Answer &row : debugger->membersOf(
-           fmt::format("[{0}[i] for i in range(min(len({0}), 1024))]", prefix),
+           text::format("[{0}[i] for i in range(min(len({0}), 1024))]", prefix),
            owner.frame)) {
     all.push_back(describe(row, {prefix + row.name, owner.frame}));
     all.back()["name"] = row.name;
@@ -349,12 +349,11 @@ Json Adapter::handle(const std::string &command, const Json &arguments) {
     return evaluate(arguments);
   if (command == "source")
     return {{"content",
-             fmt::to_string(
-                 fmt::join(debugger->linesOf(sources.at(
-                               arguments.at("sourceReference").get<int>() - 1)),
-                           "\n"))}};
+             text::join(debugger->linesOf(sources.at(
+                            arguments.at("sourceReference").get<int>() - 1)),
+                        "\n")}};
   throw Error(ErrorKind::Value,
-              fmt::format("attile does not support '{}'", command));
+              text::format("attile does not support '{}'", command));
 }
 
 bool Adapter::serve(const Json &request) {
@@ -380,7 +379,7 @@ bool Adapter::serve(const Json &request) {
       action();
   } catch (const std::exception &error) {
     event("output", {{"category", "stderr"},
-                     {"output", fmt::format("{}\n", error.what())}});
+                     {"output", text::format("{}\n", error.what())}});
     event("terminated");
   }
   return command != "disconnect";

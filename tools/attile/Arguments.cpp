@@ -1,9 +1,8 @@
 #include "tools/attile/Arguments.h"
 
+#include "runtime/Format.h"
 #include "tools/attile/Elements.h"
 #include "tools/attile/TensorFiles.h"
-
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
@@ -35,7 +34,7 @@ static std::optional<T> parseNumber(std::string_view text) {
   if (end != text.end() || error == std::errc::invalid_argument)
     return std::nullopt;
   if (error != std::errc())
-    throw Error(ErrorKind::Value, fmt::format("{} is out of range", text));
+    throw Error(ErrorKind::Value, text::format("{} is out of range", text));
   return number;
 }
 
@@ -77,9 +76,9 @@ Tensor ValueParser::make(std::string_view text) const {
   }
   if (!valid)
     throw Error(ErrorKind::Value,
-                fmt::format("expected a shape and a type, as in "
-                            "{}:2x300x4x64:bf16, not '{}'",
-                            parts[0], text));
+                text::format("expected a shape and a type, as in "
+                             "{}:2x300x4x64:bf16, not '{}'",
+                             parts[0], text));
   if (!options.needData)
     return {nullptr, *dtype, shape};
   if (parts[0] == "random")
@@ -93,10 +92,10 @@ Tensor ValueParser::read(const std::string &path, std::string member) const {
   TensorFile file = openTensors(path);
   if (member.empty())
     member = file.names.size() == 1 ? file.names.front() : parameter.name;
-  if (std::ranges::count(file.names, member) == 0)
-    refuse(path, fmt::format("there is no tensor '{}' among [{}]; choose one "
-                             "with {}:NAME",
-                             member, fmt::join(file.names, ", "), path));
+  if (!std::ranges::contains(file.names, member))
+    refuse(path, text::format("there is no tensor '{}' among [{}]; choose one "
+                              "with {}:NAME",
+                              member, text::join(file.names, ", "), path));
   return file.read(member);
 }
 
@@ -123,9 +122,9 @@ Value ValueParser::parse(std::string_view text) const {
     if (std::optional<Tensor> tensor = parseTensor(text))
       return *tensor;
     throw Error(ErrorKind::Type,
-                fmt::format("expected a .npy, .npz or .safetensors file, or "
-                            "random:SHAPE:TYPE, not '{}'",
-                            text));
+                text::format("expected a .npy, .npz or .safetensors file, or "
+                             "random:SHAPE:TYPE, not '{}'",
+                             text));
   }
 
   bool enclosed = text.starts_with('(') && text.ends_with(')');
@@ -160,7 +159,7 @@ Value ValueParser::parse(std::string_view text) const {
   if (parameter.defaultValue &&
       std::holds_alternative<bool>(*parameter.defaultValue))
     throw Error(ErrorKind::Type,
-                fmt::format("expected True or False, not '{}'", text));
+                text::format("expected True or False, not '{}'", text));
   return std::string(text);
 }
 
@@ -173,8 +172,8 @@ Kernel loadKernel(const std::string &word) {
   std::vector<std::string> names = module.kernelNames();
   if (name.empty() && names.size() != 1)
     refuse(std::string(file),
-           fmt::format("choose one of its kernels, [{}], with {}:NAME",
-                       fmt::join(names, ", "), file));
+           text::format("choose one of its kernels, [{}], with {}:NAME",
+                        text::join(names, ", "), file));
   return module.kernel(name.empty() ? names.front() : name);
 }
 
@@ -199,7 +198,7 @@ NamedValues parseArguments(const Kernel &kernel, const Words &words) {
       if (!error.where().empty())
         throw;
       kernel.reject(name, error.kind(),
-                    fmt::format("for '{}': {}", name, error.message()));
+                    text::format("for '{}': {}", name, error.message()));
     }
   }
 
@@ -209,14 +208,14 @@ NamedValues parseArguments(const Kernel &kernel, const Words &words) {
     if (!isTensorFile(path) || path.ends_with(".npy"))
       kernel.reject(
           {}, ErrorKind::Type,
-          fmt::format("expected NAME=VALUE, or a .npz or .safetensors "
-                      "file of arguments, not '{}'",
-                      path));
+          text::format("expected NAME=VALUE, or a .npz or .safetensors "
+                       "file of arguments, not '{}'",
+                       path));
     TensorFile file = openTensors(path);
     for (const std::string &name : file.names)
-      if (std::ranges::count(parameters, name, &Parameter::name) &&
-          !std::ranges::count(std::span(values).first(named), name,
-                              &NamedValues::value_type::first))
+      if (std::ranges::contains(parameters, name, &Parameter::name) &&
+          !std::ranges::contains(std::span(values).first(named), name,
+                                 &NamedValues::value_type::first))
         values.emplace_back(name, file.read(name));
   }
   return values;

@@ -7,7 +7,7 @@ find_library(ZIP_LIBRARY zip REQUIRED)
 attile_layer(attile-commands UNITY
   SOURCES
     Adapter.cpp Arguments.cpp Commands.cpp Console.cpp Elements.cpp Findings.cpp Library.cpp LibrarySource.cpp Npy.cpp
-    Npz.cpp Page.cpp Pictures.cpp Prompt.cpp Safetensors.cpp TensorFiles.cpp Toolchain.cpp
+    Npz.cpp Page.cpp Pictures.cpp Prompt.cpp Runner.cpp Safetensors.cpp TensorFiles.cpp Toolchain.cpp Tune.cpp
   USES attile attile-runtime PNG::PNG ${EDIT_LIBRARY} ${ZIP_LIBRARY})
 add_executable(attile-cli Main.cpp)
 target_link_libraries(attile-cli PRIVATE attile-commands CLI11::CLI11)

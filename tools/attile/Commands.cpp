@@ -1,17 +1,15 @@
 #include "tools/attile/Commands.h"
 
+#include "runtime/Format.h"
 #include "runtime/KernelImage.h"
 #include "tools/attile/Elements.h"
 #include "tools/attile/Library.h"
+#include "tools/attile/Runner.h"
 #include "tools/attile/TensorFiles.h"
 #include "tools/attile/Toolchain.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <charconv>
-#include <chrono>
-#include <thread>
 
 namespace attile::cli {
 
@@ -24,14 +22,15 @@ Device parseDevice(std::string_view text) {
           text.end())
     device = {};
   if (!device.isGpu())
-    throw Error(ErrorKind::Value,
-                fmt::format("--device is cpu, cuda or cuda:N, not '{}'", text));
+    throw Error(
+        ErrorKind::Value,
+        text::format("--device is cpu, cuda or cuda:N, not '{}'", text));
   return device;
 }
 
 SavedCall loadCall(const Options &options) {
   auto isSaved = [](const std::string &word) {
-    return word.ends_with(".call") && word.find('=') == std::string::npos;
+    return word.ends_with(".call") && !word.contains('=');
   };
   Words words = options.arguments;
   auto file = std::ranges::find_if(words.words, isSaved);
@@ -45,8 +44,8 @@ SavedCall loadCall(const Options &options) {
   }
   NamedValues given = parseArguments(call.kernel, words);
   std::erase_if(call.arguments, [&](const auto &argument) {
-    return std::ranges::count(given, argument.first,
-                              &NamedValues::value_type::first);
+    return std::ranges::contains(given, argument.first,
+                                 &NamedValues::value_type::first);
   });
   call.arguments.insert(call.arguments.end(), given.begin(), given.end());
   return call;
@@ -59,44 +58,15 @@ static CallOptions callOptionsOf(const Options &options) {
           .seed = options.arguments.seed};
 }
 
-static Value moveTo(Device device, Value value) {
-  if (auto *tensor = std::get_if<Tensor>(&value))
-    return tensor->to(device);
-  if (auto *tuple = std::get_if<Tuple>(&value))
-    for (Value &item : *tuple)
-      item = moveTo(device, item);
-  return value;
-}
-
-static Arguments argumentsOn(Device device, const NamedValues &values) {
-  Arguments arguments;
-  for (const auto &[name, value] : values)
-    arguments.named.emplace_back(name, moveTo(device, value));
-  return arguments;
-}
-
-/// The tensors among `arguments` that the kernel may store to.
-static std::vector<std::pair<std::string_view, Tensor *>>
-findMutated(const Kernel &kernel, Arguments &arguments) {
-  std::vector<std::pair<std::string_view, Tensor *>> mutated;
-  for (const Parameter &parameter : kernel.parameters())
-    for (auto &[name, value] : arguments.named)
-      if (auto *tensor = std::get_if<Tensor>(&value);
-          tensor && name == parameter.name &&
-          parameter.kind == Parameter::Kind::InOut)
-        mutated.emplace_back(name, tensor);
-  return mutated;
-}
-
 static void printScalars(const Value &value) {
   if (const auto *tuple = std::get_if<Tuple>(&value))
     std::ranges::for_each(*tuple, printScalars);
   else if (const auto *flag = std::get_if<bool>(&value))
-    fmt::print("{}\n", *flag ? "True" : "False");
+    text::print("{}\n", *flag ? "True" : "False");
   else if (const auto *integer = std::get_if<std::int64_t>(&value))
-    fmt::print("{}\n", *integer);
+    text::print("{}\n", *integer);
   else if (const auto *real = std::get_if<double>(&value))
-    fmt::print("{}\n", *real);
+    text::print("{}\n", text::number(*real));
 }
 
 void run(const Options &options) {
@@ -104,41 +74,25 @@ void run(const Options &options) {
     requireTensorFile(options.output);
   CallOptions how = callOptionsOf(options);
   Kernel kernel = loadKernel(options.kernel);
-  NamedValues values = parseArguments(kernel, options.arguments);
-  Arguments arguments = argumentsOn(how.device, values);
-  Results results = kernel(arguments, how);
-  synchronize();
-
-  NamedTensors outputs;
-  auto has = [&](std::string_view name) {
-    return std::ranges::count(outputs, name, &NamedTensors::value_type::first);
-  };
-  for (const auto &[name, tensor] : results.tensors)
-    outputs.emplace_back(name.empty() || has(name)
-                             ? fmt::format("result{}", outputs.size())
-                             : name,
-                         tensor.to({}));
-  for (auto [name, tensor] : findMutated(kernel, arguments))
-    if (!has(name))
-      outputs.emplace_back(name, tensor->to({}));
-
+  auto [value, outputs] =
+      Runner({kernel, parseArguments(kernel, options.arguments)}, how).run();
   if (!options.output.empty())
     writeTensors(options.output, outputs);
   for (const auto &[name, tensor] : outputs)
-    fmt::print("{}: {}\n", name, summarize(tensor));
-  printScalars(results.value);
+    text::print("{}: {}\n", name, summarize(tensor));
+  printScalars(value);
 }
 
 void explain(const CompiledLaunch &launch) {
-  fmt::print(stderr, "{}:\n{}", launch.name, launch.description);
+  text::print(stderr, "{}:\n{}", launch.name, launch.description);
   if (launch.image)
-    fmt::print(stderr, "  a block has {} threads and {} KB of shared memory\n",
-               launch.image->threads,
-               (launch.image->sharedBytes + 1023) / 1024);
+    text::print(stderr, "  a block has {} threads and {} KB of shared memory\n",
+                launch.image->threads,
+                (launch.image->sharedBytes + 1023) / 1024);
   if (launch.remarks.empty())
-    fmt::print(stderr, "  no slower route was taken\n");
+    text::print(stderr, "  no slower route was taken\n");
   else
-    fmt::print(stderr, "{}\n", fmt::join(launch.remarks, "\n"));
+    text::print(stderr, "{}\n", text::join(launch.remarks, "\n"));
 }
 
 void compile(const Options &options) {
@@ -157,15 +111,16 @@ void compile(const Options &options) {
   Stage last = options.emit == "tile" && !options.explain ? Stage::Tile
                : options.emit == "sched"                  ? Stage::Sched
                                                           : Stage::Ptx;
-  Compiled compiled = kernel.compile(argumentsOn({}, values), arch, last);
+  Compiled compiled =
+      kernel.compile({{}, {values.begin(), values.end()}}, arch, last);
 
   std::span launches(compiled.launches);
   if (options.launch ? *options.launch >= launches.size()
                      : options.emit == "cubin" && launches.size() != 1)
     throw Error(ErrorKind::Value,
-                fmt::format("{} has {} launches; choose one with --launch, "
-                            "counting from 0",
-                            kernel.function().name(), launches.size()));
+                text::format("{} has {} launches; choose one with --launch, "
+                             "counting from 0",
+                             kernel.function().name(), launches.size()));
   if (options.launch)
     launches = launches.subspan(*options.launch, 1);
 
@@ -183,65 +138,23 @@ void compile(const Options &options) {
   if (options.emit == "tile" && !options.launch)
     text = compiled.tile;
   if (options.output.empty())
-    fmt::print("{}", text);
+    text::print("{}", text);
   else
     writeFile(options.output, {text});
 }
 
 void bench(const Options &options) {
-  using Clock = std::chrono::steady_clock;
-  using Seconds = std::chrono::duration<double>;
-  CallOptions how = callOptionsOf(options);
   Kernel kernel = loadKernel(options.kernel);
-  NamedValues values = parseArguments(kernel, options.arguments);
-  Arguments arguments = argumentsOn(how.device, values);
-  std::vector<std::pair<Tensor *, std::string>> snapshots;
-  for (auto [name, tensor] : findMutated(kernel, arguments))
-    snapshots.emplace_back(tensor, bytesOf(tensor->to({})));
-
-  // Every call gets the memory that the first one asked for.
-  std::vector<Tensor> memory;
-  std::size_t used = 0;
-  how.allocate = [&](const Tensor &layout) {
-    if (used == memory.size())
-      memory.push_back(
-          Tensor::empty(layout.dtype, shapeOf(layout), layout.device));
-    return memory[used++];
-  };
-  auto secondsEach = [&](int calls) {
-    for (auto &[tensor, bytes] : snapshots) {
-      Tensor fresh = Tensor::empty(tensor->dtype, shapeOf(*tensor));
-      std::ranges::copy(bytes, static_cast<char *>(fresh.data));
-      *tensor = fresh.to(how.device);
-    }
-    Clock::time_point start = Clock::now();
-    for (int i = 0; i < calls; ++i) {
-      used = 0;
-      kernel(arguments, how);
-    }
-    synchronize();
-    return Seconds(Clock::now() - start).count() / calls;
-  };
-
-  // Calls come in bursts, between which a GPU rests: a hot one slows its clock.
-  constexpr double Burst = 0.01;
-  double first = secondsEach(1);
-  int calls = snapshots.empty() ? 1 + Burst / secondsEach(1) : 1;
-  std::vector<double> rounds;
-  for (auto end = Clock::now() + Seconds(options.seconds);
-       rounds.size() < 3 || Clock::now() < end;) {
-    if (how.device.isGpu())
-      std::this_thread::sleep_for(Seconds(5 * Burst));
-    rounds.push_back(secondsEach(calls));
-  }
-  std::ranges::sort(rounds);
-  double median = rounds[rounds.size() / 2];
-  fmt::print("first call  {:.4g} ms\nmedian      {:.4g} ms\nfastest     {:.4g} "
-             "ms\ncalls       {}\n",
-             1e3 * first, 1e3 * median, 1e3 * rounds.front(),
-             rounds.size() * calls);
+  auto [first, median, fastest, calls] =
+      Runner({kernel, parseArguments(kernel, options.arguments)},
+             callOptionsOf(options))
+          .time(options.seconds);
+  text::print(
+      "first call  {:.4g} ms\nmedian      {:.4g} ms\nfastest     {:.4g} "
+      "ms\ncalls       {}\n",
+      1e3 * first, 1e3 * median, 1e3 * fastest, calls);
   if (options.flops > 0)
-    fmt::print("rate        {:.4g} TFLOP/s\n", options.flops / median / 1e12);
+    text::print("rate        {:.4g} TFLOP/s\n", options.flops / median / 1e12);
 }
 
 } // namespace attile::cli

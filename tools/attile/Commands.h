@@ -25,6 +25,7 @@ struct Options {
 
   double seconds = 1;
   double flops = 0;
+  std::vector<std::string> trials;
 
   bool json = false;
   std::string against, fault;
@@ -45,6 +46,7 @@ void explain(const CompiledLaunch &launch);
 void run(const Options &options);
 void compile(const Options &options);
 void bench(const Options &options);
+void tune(const Options &options);
 // These return the exit status.
 int check(const Options &options);
 int diff(const Options &options);

@@ -1,12 +1,11 @@
 #include "tools/attile/Console.h"
 
 #include "runtime/Files.h"
+#include "runtime/Format.h"
 #include "runtime/Text.h"
 #include "tools/attile/Elements.h"
 #include "tools/attile/Pictures.h"
 #include "tools/attile/TensorFiles.h"
-
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
@@ -32,7 +31,7 @@ static int numberIn(const std::string &text, std::optional<int> fallback) {
   if (text.empty() && fallback)
     return *fallback;
   if (error != std::errc() || *end != '\0' || number < 0)
-    refuse(fmt::format("expected a number, not '{}'", text));
+    refuse(text::format("expected a number, not '{}'", text));
   return number;
 }
 
@@ -96,7 +95,7 @@ std::span<const Console::Command> Console::commands() {
        [](C c, Rest) {
          const Place &at = c.place();
          for (std::size_t i = 0; i < at.where.size(); ++i)
-           c.write(fmt::format("#{} {} at {}:{}", i, at.functions[i], at.where[i].file, at.where[i].line));
+           c.write(text::format("#{} {} at {}:{}", i, at.functions[i], at.where[i].file, at.where[i].line));
          c.write("in " + at.text());
        }},
       {"frame", "f", "[NUMBER]", "look at one of those calls", [](C c, Rest r) { c.showFrame(numberIn(r, c.frame)); }},
@@ -136,8 +135,8 @@ void Console::execute(std::string_view given) {
   if (names.size() != 1)
     refuse(
         names.empty()
-            ? fmt::format("there is no command '{}'; `help` lists them", word)
-            : fmt::format("'{}' may be {}", word, fmt::join(names, " or ")));
+            ? text::format("there is no command '{}'; `help` lists them", word)
+            : text::format("'{}' may be {}", word, text::join(names, " or ")));
   bool repeats = found->arguments == "[COUNT]" || found->name == "finish";
   repeated = repeats ? line : found->name == "list" ? "list" : "";
   found->run(*this, trimmed(line.substr(word.size())));
@@ -217,17 +216,17 @@ void Console::report(const Debugger::Stop &stop, bool isNear) {
     return;
   // Like gdb, a step says only what has changed.
   const SourceLocation &at = place().where[0];
-  std::string where = fmt::format("{} at {}", place().functions[0], at.file);
+  std::string where = text::format("{} at {}", place().functions[0], at.file);
   std::string point = place().text();
   if (!isNear || where + point != context)
-    write(fmt::format("{}:{}, in {}", where, at.line, point));
+    write(text::format("{}:{}, in {}", where, at.line, point));
   context = where + point;
   showLines(at.file, at.line, at.line);
 }
 
 void Console::added(const char *kind, const Debugger::Breakpoint &breakpoint) {
   write(
-      fmt::format("{} {} is at {}", kind, breakpoint.number, breakpoint.text));
+      text::format("{} {} is at {}", kind, breakpoint.number, breakpoint.text));
 }
 
 //===----------------------------------------------------------------------===//
@@ -241,18 +240,18 @@ void Console::showLines(const std::string &file, int first, int last) {
   for (int line = std::max(first, 1); line <= last && line <= std::ssize(lines);
        ++line)
     write(trimmed(lines[line - 1]).empty()
-              ? fmt::format("{:>5}", line)
-              : fmt::format("{:>5} {} {}", line, line == current ? '>' : ' ',
-                            lines[line - 1]));
+              ? text::format("{:>5}", line)
+              : text::format("{:>5} {} {}", line, line == current ? '>' : ' ',
+                             lines[line - 1]));
 }
 
 void Console::showFrame(int number) {
   if (number < 0 || number >= std::ssize(place().where))
-    refuse(fmt::format("there is no frame {}", number));
+    refuse(text::format("there is no frame {}", number));
   frame = number, listed = 0;
   const SourceLocation &at = place().where[frame];
-  write(fmt::format("#{} {} at {}:{}", frame, place().functions[frame], at.file,
-                    at.line));
+  write(text::format("#{} {} at {}:{}", frame, place().functions[frame],
+                     at.file, at.line));
   showLines(at.file, at.line, at.line);
 }
 
@@ -269,10 +268,10 @@ void Console::locals(Rest) {
   for (const Debugger::Answer &variable : debugger.membersOf("", frame)) {
     std::string text = summarize(variable);
     constexpr std::size_t MaxLength = 160;
-    write(fmt::format("{} = {}", variable.name,
-                      text.size() > MaxLength
-                          ? text.substr(0, text.rfind(' ', MaxLength)) + " ..."
-                          : text));
+    write(text::format("{} = {}", variable.name,
+                       text.size() > MaxLength
+                           ? text.substr(0, text.rfind(' ', MaxLength)) + " ..."
+                           : text));
   }
 }
 
@@ -282,19 +281,19 @@ void Console::info(Rest what) {
   };
   if (is("breakpoints") || is("watchpoints")) {
     for (const Debugger::Breakpoint &each : debugger.breakpoints())
-      write(fmt::format("{}  {}  (stops so far: {})", each.number, each.text,
-                        each.hits));
+      write(text::format("{}  {}  (stops so far: {})", each.number, each.text,
+                         each.hits));
   } else if (is("locals")) {
     locals({});
   } else if (is("launches")) {
     int number = 0;
     for (const auto &[name, where, points] : debugger.launches())
-      write(fmt::format(
+      write(text::format(
           "{}  {} at {}:{}{}", number++, name, where.file, where.line,
-          points ? fmt::format(", {} grid points", *points) : ""));
+          points ? text::format(", {} grid points", *points) : ""));
   } else if (is("position")) {
-    write(fmt::format("{}, which is in {}", place().position.text(),
-                      place().text()));
+    write(text::format("{}, which is in {}", place().position.text(),
+                       place().text()));
   } else {
     refuse("expected `info` breakpoints, launches, locals or position");
   }
@@ -302,8 +301,8 @@ void Console::info(Rest what) {
 
 static Tensor tileOf(const Debugger::Answer &answer) {
   if (!answer.value)
-    refuse(fmt::format("expected a tile, not {}; index a tensor to get one",
-                       answer.text));
+    refuse(text::format("expected a tile, not {}; index a tensor to get one",
+                        answer.text));
   return *answer.value;
 }
 
@@ -315,15 +314,15 @@ void Console::show(Rest what) {
   Tensor tile = tileOf(answer);
   if (split != std::string::npos)
     answer.mask = tileOf(debugger.evaluate(
-        fmt::format("({}) & full(({}).shape, True, bool)",
-                    expression.substr(split + 7), expression.substr(0, split)),
+        text::format("({}) & full(({}).shape, True, bool)",
+                     expression.substr(split + 7), expression.substr(0, split)),
         frame));
   Picture picture(tile, answer.mask);
   if (file.empty())
     return write(picture.text(coloured, width));
   picture.writePng(file);
-  write(fmt::format("wrote {}, from {:.4g} to {:.4g}", file, picture.low,
-                    picture.high));
+  write(text::format("wrote {}, from {:.4g} to {:.4g}", file, picture.low,
+                     picture.high));
 }
 
 void Console::save(Rest what) {
@@ -332,18 +331,18 @@ void Console::save(Rest what) {
     refuse("expected an expression, and then FILE.npy");
   Tensor tile = tileOf(debugger.evaluate(expression, frame));
   writeTensors(file, {{"", tile}});
-  write(fmt::format("wrote {}: {}", file, summarize(tile)));
+  write(text::format("wrote {}: {}", file, summarize(tile)));
 }
 
 void Console::help(Rest) {
   for (const Command &command : commands()) {
-    std::string usage = fmt::format("{}{}{} {}", command.name,
-                                    command.alias.empty() ? "" : ", ",
-                                    command.alias, command.arguments);
+    std::string usage = text::format("{}{}{} {}", command.name,
+                                     command.alias.empty() ? "" : ", ",
+                                     command.alias, command.arguments);
     write(trimmed(
-        fmt::format("{:<33}{}{}", usage,
-                    usage.size() > 32 ? "\n" + std::string(33, ' ') : "",
-                    command.meaning)));
+        text::format("{:<33}{}{}", usage,
+                     usage.size() > 32 ? "\n" + std::string(33, ' ') : "",
+                     command.meaning)));
   }
 }
 

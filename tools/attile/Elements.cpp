@@ -1,6 +1,6 @@
 #include "tools/attile/Elements.h"
 
-#include <fmt/format.h>
+#include "runtime/Format.h"
 
 #include <algorithm>
 #include <cmath>
@@ -41,7 +41,7 @@ def copy(source, target: InOut):
 
 Tensor makeRandom(DType dtype, const std::vector<std::int64_t> &shape,
                   std::uint64_t seed, std::string_view name) {
-  std::string text = fmt::format("{} {}", seed, name);
+  std::string text = text::format("{} {}", seed, name);
   std::seed_seq seeds(text.begin(), text.end());
   std::mt19937_64 bits(seeds);
   std::normal_distribution<float> normal;
@@ -72,14 +72,14 @@ static std::string describeValues(const Tensor &tensor) {
   }
   std::string text;
   if (least && most)
-    text = fmt::format("  min {}  max {}  mean {:.6g}", *least, *most,
-                       sum / (values.size() - nans));
-  return nans ? fmt::format("{}  NaNs {}", text, nans) : text;
+    text = text::format("  min {}  max {}  mean {:.6g}", *least, *most,
+                        sum / (values.size() - nans));
+  return nans ? text::format("{}  NaNs {}", text, nans) : text;
 }
 
 std::string summarize(const Tensor &tensor) {
-  return fmt::format(
-      "{}[{}]{}", nameOf(tensor.dtype), fmt::join(tensor.extents(), ", "),
+  return text::format(
+      "{}[{}]{}", nameOf(tensor.dtype), text::join(tensor.extents(), ", "),
       tensor.dtype > DType::I64
           ? describeValues<float>(convert(tensor, DType::F32))
           : describeValues<std::int64_t>(convert(tensor, DType::I64)));

@@ -1,11 +1,11 @@
 // `attile check` and `attile diff`.
 
+#include "runtime/Format.h"
 #include "tools/attile/Commands.h"
 #include "tools/attile/Elements.h"
 #include "tools/attile/Page.h"
 #include "tools/attile/TensorFiles.h"
 
-#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <charconv>
@@ -20,7 +20,7 @@ static std::string replayOf(const Options &options) {
   for (const std::string &word : options.arguments.words)
     words += " " + shellWord(word);
   if (options.arguments.seed != 0)
-    words += fmt::format(" --seed {}", options.arguments.seed);
+    words += text::format(" --seed {}", options.arguments.seed);
   return words;
 }
 
@@ -52,12 +52,12 @@ static int report(const Options &options, const std::vector<Finding> &findings,
     if (options.json)
       json["findings"].push_back(toJson(finding));
     else
-      fmt::print("{}\n", finding.report);
+      text::print("{}\n", finding.report);
   if (options.json)
-    fmt::print("{}\n",
-               json.dump(2, ' ', false, OrderedJson::error_handler_t::replace));
+    text::print("{}\n", json.dump(2, ' ', false,
+                                  OrderedJson::error_handler_t::replace));
   else if (findings.empty())
-    fmt::print("no findings\n");
+    text::print("no findings\n");
   return findings.empty() ? 0 : 1;
 }
 
@@ -69,8 +69,8 @@ int check(const Options &options) {
                                .seed = options.arguments.seed,
                                .print =
                                    [&](std::string_view line) {
-                                     fmt::print(options.json ? stderr : stdout,
-                                                "{}\n", line);
+                                     text::print(options.json ? stderr : stdout,
+                                                 "{}\n", line);
                                    },
                                .processors = call.processors,
                                .check = true,
@@ -89,7 +89,7 @@ static SourceLocation parseLine(const std::string &text) {
                   place.line);
   if (place.line == 0)
     throw Error(ErrorKind::Value,
-                fmt::format("expected [FILE:]LINE, not '{}'", text));
+                text::format("expected [FILE:]LINE, not '{}'", text));
   return place;
 }
 
@@ -120,7 +120,7 @@ int diff(const Options &options) {
                        {"largest_error", pair.largest},
                        {"allowed", pair.allowed}});
     if (!options.json)
-      fmt::print("{}\n", describe(pair));
+      text::print("{}\n", describe(pair));
   }
   if (const std::optional<Finding> &finding = difference.finding;
       !options.output.empty())

@@ -7,10 +7,9 @@
 
 #include "tools/attile/Library.h"
 
+#include "runtime/Format.h"
 #include "tools/attile/TensorFiles.h"
 #include "tools/attile/Toolchain.h"
-
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -57,7 +56,7 @@ private:
 static void addLeaves(Leaf leaf, Leaves &leaves) {
   if (const auto *tuple = std::get_if<Tuple>(&leaf.value))
     for (std::size_t i = 0; i < tuple->size(); ++i)
-      addLeaves({fmt::format("{}_{}", leaf.name, i), (*tuple)[i], leaf.kind,
+      addLeaves({text::format("{}_{}", leaf.name, i), (*tuple)[i], leaf.kind,
                  leaf.isGiven},
                 leaves);
   else
@@ -96,8 +95,8 @@ static std::string show(const Value &value) {
   return std::visit(
       []<typename T>(const T &held) -> std::string {
         if constexpr (std::is_same_v<T, Tensor>)
-          return fmt::format("{}[{}]", nameOf(held.dtype),
-                             fmt::join(held.extents(), ", "));
+          return text::format("{}[{}]", nameOf(held.dtype),
+                              text::join(held.extents(), ", "));
         else if constexpr (std::is_same_v<T, Function>)
           return held.sources().front().file + ":" + held.name();
         else if constexpr (std::is_same_v<T, DType>)
@@ -106,7 +105,7 @@ static std::string show(const Value &value) {
           return held.name;
         else if constexpr (std::is_arithmetic_v<T> ||
                            std::is_same_v<T, std::string>)
-          return fmt::format("{}", held);
+          return text::format("{}", held);
         else
           return "None";
       },
@@ -115,7 +114,7 @@ static std::string show(const Value &value) {
 
 std::uint32_t Packager::addField(Kind kind, std::string name) {
   while (!isIdentifier(name) ||
-         std::ranges::count(package.fields, name, &Package::Field::name))
+         std::ranges::contains(package.fields, name, &Package::Field::name))
     name += '_';
   package.fields.push_back({kind, std::move(name)});
   return package.fields.size() - 1;
@@ -141,7 +140,7 @@ void Packager::addField(const Leaf &leaf) {
   if (!tensors && !numbers)
     kernel.reject(
         leaf.name, ErrorKind::Value,
-        fmt::format(
+        text::format(
             "the variants differ in '{}', which is neither a tensor nor one "
             "kind of number in all; give them a library each",
             leaf.name));
@@ -164,7 +163,7 @@ void Packager::addArguments(Package::Variant &variant,
     if (auto found = argumentFields.find(name); found != argumentFields.end()) {
       field = found->second;
       words.push_back(
-          fmt::format("{}={}", package.fields[*field].name, show(value)));
+          text::format("{}={}", package.fields[*field].name, show(value)));
     }
     std::optional<double> number = numberOf(value);
     if (const auto *tensor = std::get_if<Tensor>(&value); tensor && field) {
@@ -181,7 +180,7 @@ void Packager::addArguments(Package::Variant &variant,
       variant.demands.push_back({.field = *field, .value = *number});
     }
   }
-  variant.description = fmt::format("{}", fmt::join(words, " "));
+  variant.description = text::join(words, " ");
 }
 
 void Packager::addResults(Package::Variant &variant, const Plan::Value &value) {
@@ -193,14 +192,14 @@ void Packager::addResults(Package::Variant &variant, const Plan::Value &value) {
   auto &placed = variant.fieldOfAllocation;
   using Pair = std::pair<std::uint32_t, std::uint32_t>;
   if (value.kind != Plan::Value::Kind::Allocation ||
-      std::ranges::count(placed, value.index, &Pair::first))
+      std::ranges::contains(placed, value.index, &Pair::first))
     return;
   std::string name = value.name;
   auto known = resultFields.find(name);
   if (name.empty() ||
       (known != resultFields.end() &&
-       std::ranges::count(placed, known->second, &Pair::second)))
-    name = fmt::format("result{}", placed.size());
+       std::ranges::contains(placed, known->second, &Pair::second)))
+    name = text::format("result{}", placed.size());
   if (!resultFields.contains(name))
     resultFields[name] = addField(Kind::Result, name);
   placed.emplace_back(value.index, resultFields[name]);
@@ -252,7 +251,11 @@ Packager::Packager(const Options &options, std::string name)
       kernel(loadKernel(options.kernel)) {
   std::istringstream archs(options.arch.empty() ? "sm_90a" : options.arch);
   for (std::string arch; std::getline(archs, arch, ',');)
-    package.archs.push_back(arch);
+    if (!arch.contains(':'))
+      package.archs.push_back(arch);
+    else
+      throw Error(ErrorKind::Value,
+                  "a library takes no options for its schedule, as in " + arch);
   for (const std::string &text : options.variants.empty()
                                      ? std::vector<std::string>(1)
                                      : options.variants) {

@@ -1,8 +1,7 @@
 // A package as C. The only text of the user's that reaches it is identifiers.
 
+#include "runtime/Format.h"
 #include "tools/attile/Library.h"
-
-#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -30,7 +29,7 @@ bool isIdentifier(std::string_view name) {
   };
   return !name.empty() && (name[0] < '0' || name[0] > '9') &&
          std::ranges::all_of(name, isAllowed) &&
-         Keywords.find(fmt::format(" {} ", name)) == std::string_view::npos;
+         !Keywords.contains(text::format(" {} ", name));
 }
 
 std::string headerOf(const Package &package) {
@@ -38,34 +37,34 @@ std::string headerOf(const Package &package) {
                              "double"};
   std::string variants, members;
   for (const Package::Variant &variant : package.variants)
-    variants += fmt::format("//   {}\n", variant.description);
+    variants += text::format("//   {}\n", variant.description);
   for (const auto &[kind, name] : package.fields)
-    members += fmt::format(
+    members += text::format(
         "  {} {};{}\n", Types[static_cast<int>(kind)], name,
         kind == Package::Field::Kind::Result ? " // A result." : "");
-  return fmt::format(
-      R"({runtime}
-// Written by attile {version} for {archs}, with these variants:
+  return text::format(
+      R"({1}
+// Written by attile {2} for {3}, with these variants:
 //
-{variants}
-#ifndef ATTILE_LIBRARY_{name}
-#define ATTILE_LIBRARY_{name}
+{4}
+#ifndef ATTILE_LIBRARY_{0}
+#define ATTILE_LIBRARY_{0}
 
 #ifdef __cplusplus
 extern "C" {{
 #endif
 
-typedef struct {name}_call {{
-{members}}} {name}_call;
+typedef struct {0}_call {{
+{5}}} {0}_call;
 
 // Checks the arguments, which need no data yet. Gives each result its type, its
 // shape and row-major strides, and tells the size of the workspace.
-const char *{name}_prepare({name}_call *call, int gpu, size_t *workspace_bytes);
+const char *{0}_prepare({0}_call *call, int gpu, size_t *workspace_bytes);
 
 // Puts the call on a CUstream or cudaStream_t of the GPU's primary context, and
 // does not wait. The workspace is aligned to 256 bytes, and serves one call at a
 // time.
-const char *{name}_launch(const {name}_call *call, int gpu, void *workspace, void *stream);
+const char *{0}_launch(const {0}_call *call, int gpu, void *workspace, void *stream);
 
 #ifdef __cplusplus
 }}
@@ -73,33 +72,29 @@ const char *{name}_launch(const {name}_call *call, int gpu, void *workspace, voi
 
 #endif
 )",
-      fmt::arg("runtime", RuntimeHeader), fmt::arg("version", version()),
-      fmt::arg("archs", fmt::join(package.archs, " and ")),
-      fmt::arg("variants", variants), fmt::arg("name", package.name),
-      fmt::arg("members", members));
+      package.name, RuntimeHeader, version(),
+      text::join(package.archs, " and "), variants, members);
 }
 
 std::string sourceOf(const Package &package) {
   std::string bytes;
   std::size_t count = 0;
   for (unsigned char byte : package.encode())
-    fmt::format_to(std::back_inserter(bytes), "{},{}", byte,
-                   ++count % 32 ? "" : "\n");
-  return fmt::format(R"({header}
+    bytes += std::to_string(byte) + (++count % 32 ? "," : ",\n");
+  return text::format(R"({1}
 static const unsigned char bytes[] = {{
-{bytes}}};
+{2}}};
 static attile_library library = {{bytes, sizeof bytes, NULL}};
 
-const char *{name}_prepare({name}_call *call, int gpu, size_t *workspace_bytes) {{
+const char *{0}_prepare({0}_call *call, int gpu, size_t *workspace_bytes) {{
   return attile_prepare(&library, call, gpu, workspace_bytes);
 }}
 
-const char *{name}_launch(const {name}_call *call, int gpu, void *workspace, void *stream) {{
+const char *{0}_launch(const {0}_call *call, int gpu, void *workspace, void *stream) {{
   return attile_launch(&library, call, gpu, workspace, stream);
 }}
 )",
-                     fmt::arg("header", headerOf(package)),
-                     fmt::arg("bytes", bytes), fmt::arg("name", package.name));
+                      package.name, headerOf(package), bytes);
 }
 
 } // namespace attile::cli

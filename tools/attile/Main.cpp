@@ -1,5 +1,5 @@
-// attile: runs, compiles, times, checks and debugs kernels from the command
-// line.
+// attile: runs, compiles, times, tunes, checks and debugs kernels from the
+// command line.
 
 #include "tools/attile/Commands.h"
 
@@ -140,6 +140,26 @@ int main(int argc, char **argv) {
       ->check(CLI::Range(0.0, 1e6));
   command->add_option("--flops", options.flops,
                       "Operations in one call, to report a rate");
+
+  command = addCommand(
+      app, options, "tune",
+      "Find a kernel's fastest constants and schedule, for later calls", tune);
+  command->get_option("kernel")->description(
+      "FILE.tile:NAME, or a FILE.call that ATTILE_DUMP saved");
+  command
+      ->add_option("--try", options.trials,
+                   "NAME=A,B,...: values for a Const parameter")
+      ->allow_extra_args(false);
+  command->add_option("--device", options.device,
+                      "cpu (the default), cuda or cuda:N");
+  command->add_option("--arch", options.arch,
+                      "What to compile for, if not the GPU's own");
+  command->add_option("--seed", options.arguments.seed,
+                      "Of random tensors (0)");
+  command
+      ->add_option("--seconds", options.seconds,
+                   "How long to measure each candidate (1)")
+      ->check(CLI::Range(0.0, 1e6));
 
   int status = 0;
   addDebugging(app, options, status);

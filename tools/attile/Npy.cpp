@@ -1,10 +1,10 @@
 // NumPy's .npy format: a magic string, a version, the length of a header that
 // is a Python dict, and the data.
 
+#include "runtime/Format.h"
 #include "tools/attile/Elements.h"
 #include "tools/attile/TensorFiles.h"
 
-#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <cstring>
@@ -62,9 +62,9 @@ std::string formatNpy(const Tensor &original) {
   // The format cannot name the narrower floats, and f32 holds them exactly.
   bool named = storedTypeOf(original.dtype).size() == 2;
   Tensor tensor = named ? original : convert(original, DType::F32);
-  std::string header = fmt::format(
+  std::string header = text::format(
       "{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}",
-      storedTypeOf(tensor.dtype), fmt::join(tensor.extents(), ", "),
+      storedTypeOf(tensor.dtype), text::join(tensor.extents(), ", "),
       tensor.rank == 1 ? "," : "");
   // The data starts at a multiple of 64 bytes.
   header.resize((header.size() + 74) / 64 * 64 - 11, ' ');

@@ -1,10 +1,9 @@
 #include "tools/attile/Page.h"
 
+#include "runtime/Format.h"
 #include "tools/attile/Elements.h"
 #include "tools/attile/Pictures.h"
 #include "tools/attile/TensorFiles.h"
-
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -47,29 +46,29 @@ addEventListener("DOMContentLoaded", () => document.querySelectorAll("canvas").f
 static std::string escaped(std::string_view text) {
   std::string result;
   for (char c : text)
-    result += std::string_view("&<>\"").find(c) == std::string_view::npos
+    result += !std::string_view("&<>\"").contains(c)
                   ? std::string(1, c)
-                  : fmt::format("&#{};", int{c});
+                  : text::format("&#{};", int{c});
   return result;
 }
 
 static std::string hexOf(Picture::Colour colour) {
-  return fmt::format("{:02x}", fmt::join(colour, ""));
+  return text::join(colour, "", "{:02x}");
 }
 
 static std::string key(std::string_view colour, std::string_view meaning) {
-  return fmt::format(" <span><i style=\"background:#{}\"></i> {}</span>",
-                     colour, meaning);
+  return text::format(" <span><i style=\"background:#{}\"></i> {}</span>",
+                      colour, meaning);
 }
 
 static std::string figure(std::int64_t columns, std::int64_t down,
                           std::int64_t across,
                           const std::vector<std::string> &cells,
                           std::string_view caption) {
-  return fmt::format(
+  return text::format(
       "<figure><canvas width={} height={} data-down={} data-across={} "
       "data-cells=\"{}\"></canvas><figcaption>{}</figcaption></figure>\n",
-      columns, cells.size() / columns, down, across, fmt::join(cells, " "),
+      columns, cells.size() / columns, down, across, text::join(cells, " "),
       caption);
 }
 
@@ -79,7 +78,7 @@ static std::string heatMap(const Picture &whole, std::string_view title) {
   cells.reserve(picture.cells.size());
   for (float value : picture.cells)
     cells.push_back(
-        fmt::format("{}{:.4g}", hexOf(picture.colourOf(value)), value));
+        text::format("{}{:.4g}", hexOf(picture.colourOf(value)), value));
   std::string caption = escaped(title) + ":";
   for (float value : {picture.low, picture.high, NAN, HUGE_VALF, -HUGE_VALF})
     if (std::isfinite(value) ||
@@ -87,7 +86,7 @@ static std::string heatMap(const Picture &whole, std::string_view title) {
           return cell == value || (std::isnan(cell) && std::isnan(value));
         }))
       caption +=
-          key(hexOf(picture.colourOf(value)), fmt::format("{:.4g}", value));
+          key(hexOf(picture.colourOf(value)), text::format("{:.4g}", value));
   return figure(picture.columns, picture.rowStep, picture.columnStep, cells,
                 caption);
 }
@@ -122,8 +121,8 @@ static std::string errorMap(const Difference::Pair &pair) {
   return heatMap(
       Picture(errors),
       actual.rank > 2
-          ? fmt::format("error in {}, down axis {} and across axis {}",
-                        pair.name, axes[0], axes[1])
+          ? text::format("error in {}, down axis {} and across axis {}",
+                         pair.name, axes[0], axes[1])
           : "error in " + pair.name);
 }
 
@@ -148,33 +147,34 @@ static std::string tileMap(const TileMap &map) {
   for (std::int64_t i = 0; i < rows * columns; ++i) {
     int state = states[{i / columns, i % columns}];
     ++counts[state];
-    cells.push_back(fmt::format("{}{}", States[state].first,
-                                state ? States[state].second : ""));
+    cells.push_back(text::format("{}{}", States[state].first,
+                                 state ? States[state].second : ""));
   }
   std::string caption = escaped(
-      fmt::format("{} down, {} across:", map.rows.name, map.columns.name));
+      text::format("{} down, {} across:", map.rows.name, map.columns.name));
   for (int state = 3; state >= 0; --state)
     if (counts[state] > 0)
-      caption += key(States[state].first,
-                     fmt::format("{} {}", counts[state], States[state].second));
+      caption += key(States[state].first, text::format("{} {}", counts[state],
+                                                       States[state].second));
   return figure(columns, down, across, cells, caption);
 }
 
 std::string describe(const Difference::Pair &pair) {
-  return fmt::format(
+  return text::format(
       "{}: {}; the largest error is {:.3g}, and {:.3g} is allowed", pair.name,
       pair.wrong == 0 ? "agrees"
-                      : fmt::format("{} of {} elements are wrong", pair.wrong,
-                                    pair.actual.elements()),
+                      : text::format("{} of {} elements are wrong", pair.wrong,
+                                     pair.actual.elements()),
       pair.largest, pair.allowed);
 }
 
 void writePage(const std::string &path, const std::string &kernel,
                const Difference &difference, const TileMap &map) {
-  std::string body = fmt::format("<h1>{} {}</h1>\n", escaped(kernel),
-                                 difference.finding ? "differs" : "agrees");
+  std::string body = text::format("<h1>{} {}</h1>\n", escaped(kernel),
+                                  difference.finding ? "differs" : "agrees");
   if (difference.finding)
-    body += fmt::format("<pre>{}</pre>\n", escaped(difference.finding->report));
+    body +=
+        text::format("<pre>{}</pre>\n", escaped(difference.finding->report));
   if (const std::optional<Difference::Pair> &pair = difference.parted;
       pair && pair->actual.rank > 0)
     body += "<h2>The first tile to part</h2>\n" +

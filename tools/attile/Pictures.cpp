@@ -1,9 +1,9 @@
 #include "tools/attile/Pictures.h"
 
+#include "runtime/Format.h"
 #include "tools/attile/Elements.h"
 #include "tools/attile/TensorFiles.h"
 
-#include <fmt/format.h>
 #include <png.h>
 
 #include <algorithm>
@@ -91,33 +91,33 @@ std::string Picture::text(bool coloured, int width) const {
                 : coloured          ? ' '
                                     : '0' + std::lround(9 * levelOf(value));
     std::string marks(count, mark);
-    return coloured ? fmt::format("\x1b[97;48;2;{}m{}\x1b[0m",
-                                  fmt::join(colourOf(value), ";"), marks)
+    return coloured ? text::format("\x1b[97;48;2;{}m{}\x1b[0m",
+                                   text::join(colourOf(value), ";"), marks)
                     : marks;
   };
 
   std::string text(Margin, ' ');
   for (std::int64_t column = 0; column < small.columns; column += 8 / repeat)
-    text += fmt::format("{:<8}", column * small.columnStep);
+    text += text::format("{:<8}", column * small.columnStep);
   text.erase(text.find_last_not_of(' ') + 1);
   for (std::int64_t i = 0; i < std::ssize(small.cells); ++i) {
     if (i % small.columns == 0)
-      text += fmt::format("\n{:>5} ", i / small.columns * small.rowStep);
+      text += text::format("\n{:>5} ", i / small.columns * small.rowStep);
     text += cell(small.cells[i], repeat);
   }
-  text += fmt::format("\n{:>{}}{:.4g} ", "", Margin, low);
+  text += text::format("\n{:>{}}{:.4g} ", "", Margin, low);
   for (int level = 0; level < 10; ++level)
     text += cell(std::lerp(low, high, level / 9.0F), 1);
-  text += fmt::format(" {:.4g}", high);
+  text += text::format(" {:.4g}", high);
   for (auto [mark, name] :
        {std::pair(Hidden, "hidden"), {NAN, "NaN"}, {-Hidden, "inf"}})
     if (auto count = std::ranges::count_if(cells, [mark](float value) {
           return std::isnan(mark) ? std::isnan(value) : value == mark;
         }))
-      text += fmt::format("   {} {} {}", cell(mark, 1), name, count);
+      text += text::format("   {} {} {}", cell(mark, 1), name, count);
   if (small.rowStep * small.columnStep > 1)
-    text += fmt::format("   (the largest of each {} x {})", small.rowStep,
-                        small.columnStep);
+    text += text::format("   (the largest of each {} x {})", small.rowStep,
+                         small.columnStep);
   return text;
 }
 

@@ -1,14 +1,15 @@
 // `attile debug`: the Console on a terminal, or on scripts.
 
+#include "runtime/Format.h"
 #include "tools/attile/Commands.h"
 #include "tools/attile/Console.h"
 
 #include <editline/readline.h>
-#include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <cstring>
 #include <iostream>
 
 namespace attile::cli {
@@ -46,7 +47,7 @@ static std::optional<std::string> readLine(const std::string &history) {
 
 int debug(const Options &options) {
   auto write = [](std::string_view line) {
-    fmt::print("{}\n", line);
+    text::print("{}\n", line);
     std::fflush(stdout);
   };
   Debugger debugger(loadCall(options), write);
@@ -62,8 +63,8 @@ int debug(const Options &options) {
     try {
       action();
     } catch (const Error &error) {
-      fmt::print(stderr, "{}{}\n", error.where().empty() ? "error: " : "",
-                 error.what());
+      text::print(stderr, "{}{}\n", error.where().empty() ? "error: " : "",
+                  error.what());
       failed = true;
     }
   };

@@ -1,9 +1,8 @@
 #include "tools/attile/TensorFiles.h"
 
 #include "runtime/Files.h"
+#include "runtime/Format.h"
 #include "tools/attile/Elements.h"
-
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstring>
@@ -48,7 +47,7 @@ constexpr std::array<StoredType, 14> StoredTypes{{
 } // namespace
 
 void refuse(const std::string &label, std::string_view problem) {
-  throw Error(ErrorKind::File, fmt::format("{}: {}", label, problem));
+  throw Error(ErrorKind::File, text::format("{}: {}", label, problem));
 }
 
 std::string_view storedTypeOf(DType dtype) {
@@ -60,21 +59,21 @@ Tensor decode(const Stored &stored, std::string_view bytes,
   const auto *type =
       std::ranges::find(StoredTypes, stored.type, &StoredType::name);
   if (type == StoredTypes.end())
-    refuse(label, fmt::format("attile has no element type like '{}'; save "
-                              "floats, signed integers or bools",
-                              stored.type));
+    refuse(label, text::format("attile has no element type like '{}'; save "
+                               "floats, signed integers or bools",
+                               stored.type));
   std::size_t needed = type->size;
   for (std::int64_t extent : stored.shape)
     if (extent < 0 || __builtin_mul_overflow(needed, extent, &needed))
       refuse(label, "the shape in the header is impossible");
   if (bytes.size() != needed)
     refuse(label,
-           fmt::format("the shape ({}) needs {} bytes of data, but there "
-                       "are {}; is the file {}?",
-                       fmt::join(stored.shape, ", "), needed, bytes.size(),
-                       bytes.size() < needed ? "truncated" : "damaged"));
+           text::format("the shape ({}) needs {} bytes of data, but there "
+                        "are {}; is the file {}?",
+                        text::join(stored.shape, ", "), needed, bytes.size(),
+                        bytes.size() < needed ? "truncated" : "damaged"));
   if (stored.type == "f8")
-    fmt::print(stderr, "note: {}: float64 is rounded to f32\n", label);
+    text::print(stderr, "note: {}: float64 is rounded to f32\n", label);
 
   Tensor tensor = Tensor::empty(type->dtype, stored.shape);
   auto *data = static_cast<char *>(tensor.data);
@@ -131,9 +130,9 @@ void writeTensors(const std::string &path, const NamedTensors &tensors) {
   if (path.ends_with(".safetensors"))
     return writeSafetensors(path, tensors);
   if (tensors.size() != 1)
-    refuse(path, fmt::format("a .npy file holds one tensor, but there are {}; "
-                             "write .npz or .safetensors",
-                             tensors.size()));
+    refuse(path, text::format("a .npy file holds one tensor, but there are {}; "
+                              "write .npz or .safetensors",
+                              tensors.size()));
   writeFile(path, {formatNpy(tensors.front().second)});
 }
 

@@ -25,7 +25,8 @@ static std::string translate(const std::string &program, const char *origin,
 
 std::string assemble(const std::string &ptx, const std::string &arch,
                      bool verbose) {
-  std::vector<std::string> options{"-arch", arch, "-lineinfo"};
+  std::vector<std::string> options{"-arch", arch.substr(0, arch.find(':')),
+                                   "-lineinfo"};
   if (verbose)
     options.emplace_back("-v");
   return translate(

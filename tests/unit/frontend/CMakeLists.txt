@@ -1,6 +1,6 @@
 attile_layer(frontend-harness MLIR
   SOURCES Harness.cpp
-  USES attile-frontend attile-plan GTest::gtest fmt::fmt-header-only)
+  USES attile-frontend attile-plan GTest::gtest)
 
 attile_unit_test(frontend
   SOURCES DiagnosticsTest.cpp PlanTest.cpp SourceTest.cpp

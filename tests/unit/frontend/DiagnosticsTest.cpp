@@ -1,8 +1,8 @@
 // Each diagnostic: its kind, its words and its place. A `$` marks the place.
 
+#include "runtime/Format.h"
 #include "tests/unit/frontend/Harness.h"
 
-#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -306,6 +306,7 @@ TEST(Diagnostics, NameTheChainOfCalls) {
   ASSERT_FALSE(traced);
   std::string chain;
   for (const Location &place : traced.error().where)
-    chain += fmt::format("{}:{}:{} ", place.file, place.line, place.column);
+    chain +=
+        attile::text::format("{}:{}:{} ", place.file, place.line, place.column);
   EXPECT_EQ(chain, "test.tile:1:24 test.tile:2:19 test.tile:4:10 ");
 }

@@ -12,14 +12,14 @@ namespace attile::frontend {
 Result<Traced> trace(const Function &kernel, std::vector<Argument> arguments) {
   Result<std::vector<Parameter>> parameters = parametersOf(kernel);
   if (!parameters)
-    return tl::unexpected(parameters.error());
+    return std::unexpected(parameters.error());
   for (size_t i = arguments.size(); i < parameters->size(); ++i)
     arguments.push_back((*parameters)[i].defaultValue.value_or(Argument()));
 
   static mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
   auto module = specialize(context, kernel, arguments, /*processors=*/4);
   if (!module)
-    return tl::unexpected(module.error());
+    return std::unexpected(module.error());
   EXPECT_TRUE(succeeded(verify(**module))) << kernel.name();
   Traced traced;
   for (tile::LaunchOp launch : (*module)->getOps<tile::LaunchOp>()) {
@@ -35,10 +35,10 @@ Result<Traced> trace(const Function &kernel, std::vector<Argument> arguments) {
 Result<Traced> trace(const std::string &text, std::vector<Argument> arguments) {
   auto module = parseModule({"test.tile", text});
   if (!module)
-    return tl::unexpected(module.error());
+    return std::unexpected(module.error());
   std::vector<Function> kernels = kernelsOf(*module);
   if (kernels.empty())
-    return tl::unexpected(Error{Error::Kind::Source, "there is no kernel"});
+    return std::unexpected(Error{Error::Kind::Source, "there is no kernel"});
   return trace(kernels.back(), std::move(arguments));
 }
 

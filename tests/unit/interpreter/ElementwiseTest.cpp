@@ -1,8 +1,7 @@
 // The table of elementwise operations, against MLIR's folders and libm.
 
+#include "runtime/Format.h"
 #include "tests/unit/interpreter/Harness.h"
-
-#include <fmt/format.h>
 
 #include <cmath>
 #include <random>
@@ -262,7 +261,7 @@ TEST(Elementwise, FunctionsAreAccurateToAFewUnitsInTheLastPlace) {
           Case{"%r = math." + name + " %x0 : $R", {F32}, F32}.run(given, false);
       for (size_t i = 0; i < got.size(); ++i) {
         float wanted = static_cast<float>(function(given[0][i]));
-        SCOPED_TRACE(fmt::format("{}({})", name, given[0][i]));
+        SCOPED_TRACE(text::format("{}({})", name, given[0][i]));
         if (std::isfinite(wanted))
           ASSERT_NEAR(got[i], wanted, 0x1p-22 * std::fabs(wanted) + 0x1.1p-126);
         else

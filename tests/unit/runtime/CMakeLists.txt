@@ -1,7 +1,7 @@
 # A program that links this finds it when it opens the driver, because it has the driver's name.
 add_library(mock-driver SHARED MockDriver.cpp)
 target_include_directories(mock-driver PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(mock-driver PUBLIC tl::expected PRIVATE simulator)
+target_link_libraries(mock-driver PRIVATE simulator)
 set_target_properties(mock-driver PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/mock-driver)

@@ -54,7 +54,7 @@ protected:
       1024,
       true,
       true,
-      {{2, {{1, MapDimension::Extent::Window, 1LL << 33, 64}}, false}},
+      {{2, {{1, MapDimension::Extent::Window, 1LL << 33, 64}}, false, true}},
       {{ErrorKind::Index, "{}", "i", {{"a.tile", 3, 5}}}}};
 };
 
@@ -98,7 +98,7 @@ TEST_F(FilesTest, TheCacheKeepsEveryField) {
   EXPECT_EQ(found.sharedBytes, 1024);
   EXPECT_TRUE(found.persistent && found.drawsWork);
   EXPECT_THAT(found.maps.at(0),
-              testing::FieldsAre(2, testing::SizeIs(1), false));
+              testing::FieldsAre(2, testing::SizeIs(1), false, true));
   EXPECT_THAT(
       found.maps[0].dimensions[0],
       testing::FieldsAre(1, MapDimension::Extent::Window, 1LL << 33, 64));

@@ -207,7 +207,7 @@ Status cuModuleLoadDataEx(Module *module, const void *image, unsigned count,
   if (has("old driver"))
     return UnsupportedPtxVersion;
   std::string ptx = static_cast<const char *>(image);
-  if (ptx.find(".entry") != std::string::npos) {
+  if (ptx.contains(".entry")) {
     *module = new CUmod_st{{std::move(ptx)}};
     ++mock::state().modulesLoaded;
     return 0;
