@@ -17,9 +17,8 @@ namespace attile {
 
 using Json = nlohmann::ordered_json;
 using Path = std::filesystem::path;
-using Record = Records::Record;
 
-constexpr int Version = 1;
+constexpr int RecordsVersion = 1;
 
 //===----------------------------------------------------------------------===//
 // Keys
@@ -157,7 +156,7 @@ static Value toValue(const Json &json, int depth = 0) {
                                     : Value(json.get<std::string>());
 }
 
-static Json toJson(const Record &record) {
+static Json toJson(const TuningRecord &record) {
   const auto &[key, tuning] = record;
   Json constants = Json::object();
   for (const auto &[name, value] : tuning.constants)
@@ -167,14 +166,14 @@ static Json toJson(const Record &record) {
           {"constants", constants}, {"arch", tuning.arch}};
 }
 
-static std::vector<Record> read(const Path &path) {
+static std::vector<TuningRecord> read(const Path &path) {
   if (access(path.c_str(), F_OK) != 0)
     return {};
   std::string text = orRaise(readFile(path));
-  std::vector<Record> records;
+  std::vector<TuningRecord> records;
   try {
     const Json file = Json::parse(text);
-    if (file.at("attile_tuning").get<int>() > Version)
+    if (file.at("attile_tuning").get<int>() > RecordsVersion)
       throw Error(
           ErrorKind::File,
           path.string() +
@@ -202,7 +201,7 @@ void requireRecordable(const Tuning &tuning) {
   if (recordsPath().empty())
     throw Error(ErrorKind::File,
                 "ATTILE_TUNING must name a file for the record");
-  toJson(Record{{}, tuning});
+  toJson(TuningRecord{{}, tuning});
 }
 
 std::string TuningKey::save(const Tuning &tuning) const {
@@ -218,12 +217,12 @@ std::string TuningKey::save(const Tuning &tuning) const {
   flock(folder, LOCK_EX);
 
   Json all = Json::array();
-  for (const Record &record : read(path))
+  for (const TuningRecord &record : read(path))
     if (record.first != *this)
       all.push_back(toJson(record));
-  all.push_back(toJson(Record{*this, tuning}));
+  all.push_back(toJson(TuningRecord{*this, tuning}));
   std::string text =
-      Json{{"attile_tuning", Version}, {"records", all}}.dump(2) + "\n";
+      Json{{"attile_tuning", RecordsVersion}, {"records", all}}.dump(2) + "\n";
   orRaise(replaceFile(path, std::array{std::string_view(text)}));
   return path;
 }
@@ -233,8 +232,8 @@ std::string TuningKey::save(const Tuning &tuning) const {
 //===----------------------------------------------------------------------===//
 
 Records::Records(const Function &kernel) {
-  static const std::vector<Record> all = read(recordsPath());
-  for (const Record &record : all)
+  static const std::vector<TuningRecord> all = read(recordsPath());
+  for (const TuningRecord &record : all)
     if (record.first.kernel == kernel.name() &&
         record.first.source == checksumOf(kernel))
       records.push_back(&record);
@@ -246,7 +245,7 @@ const Tuning *Records::find(const Signature &signature, const Binding &binding,
     return nullptr;
   std::string target = targetOf(gpu, arch),
               arguments = describe(signature, binding);
-  for (const Record *record : records)
+  for (const TuningRecord *record : records)
     if (record->first.target == target && record->first.arguments == arguments)
       return &record->second;
   return nullptr;

@@ -9,6 +9,8 @@
 
 namespace attile {
 
+using TuningRecord = std::pair<TuningKey, Tuning>;
+
 /// One kernel's, from the file as it was when the process made its first
 /// kernel.
 class Records {
@@ -21,10 +23,8 @@ public:
   const Tuning *find(const Signature &signature, const Binding &binding,
                      const Gpu *gpu, std::string_view arch) const;
 
-  using Record = std::pair<TuningKey, Tuning>;
-
 private:
-  std::vector<const Record *> records;
+  std::vector<const TuningRecord *> records;
 };
 
 } // namespace attile

@@ -59,7 +59,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   add_custom_target(tidy-headers DEPENDS ${headers}.pch)
 endif()
 
-option(ATTILE_UNITY "Compile each UNITY layer as one file: faster from cold, slower after an edit" OFF)
+option(ATTILE_UNITY "Compile each UNITY layer as one file: faster from cold, slower after an edit" ON)
 
 function(attile_allow_unity target)
   if(ATTILE_UNITY)

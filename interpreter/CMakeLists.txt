@@ -15,7 +15,7 @@ endif()
 target_compile_definitions(attile-simd PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 
-attile_layer(attile-machine
+attile_layer(attile-machine UNITY
   SOURCES
     Arithmetic.cpp
     Chain.cpp
@@ -43,6 +43,6 @@ target_link_libraries(attile-machine PRIVATE OpenMP::OpenMP_CXX)
 # Vectorising copies of a few fields would undo the care that Matrix takes.
 target_compile_options(attile-machine PRIVATE -fno-strict-aliasing -fno-tree-slp-vectorize)
 
-attile_layer(attile-interpreter MLIR
+attile_layer(attile-interpreter MLIR UNITY
   SOURCES Decode.cpp ProgramBuilder.cpp
   USES attile-dialect attile-machine)

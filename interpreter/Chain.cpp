@@ -115,7 +115,8 @@ void Machine::runOnSlots(const op::Chain &chain, int rows, int groups) {
       strips[step.strip](slots[step.result], slots[step.a], slots[step.b],
                          slots[step.c], byColumns ? groups : count,
                          byColumns ? count : groups);
-    if ((rows -= height) <= 0)
+    rows -= height;
+    if (rows <= 0)
       return;
     for (size_t i = 0; i < fixed; ++i)
       slots[i].data +=

@@ -9,8 +9,6 @@
 
 namespace attile::interpreter {
 
-using Kind = RegisterType::Kind;
-
 /// What memory can deliver during a small instruction.
 static constexpr int LinesPerStep = 6;
 
@@ -73,7 +71,8 @@ Expected<> Machine::bind(std::span<const Operand> operands) {
     const RegisterType &type = typeOf(reg);
     const auto *tensor = std::get_if<TensorView>(&operands[i]);
     const auto *integer = std::get_if<int64_t>(&operands[i]);
-    bool isView = type.kind == Kind::View, isFloat = type.dtype == DType::F32;
+    bool isView = type.kind == RegisterType::Kind::View,
+         isFloat = type.dtype == DType::F32;
     if (isView && tensor && tensor->dtype == type.dtype &&
         std::cmp_equal(tensor->rank, type.shape.size()))
       view(reg) = *tensor;
@@ -162,7 +161,7 @@ Matrix Machine::elements(Reg reg) {
 }
 
 Matrix Machine::define(Reg reg, int rows, int columns) {
-  if (typeOf(reg).kind == Kind::Scalar)
+  if (typeOf(reg).kind == RegisterType::Kind::Scalar)
     return stored(reg);
   return tiles[reg] = allocate(typeOf(reg).dtype, rows, columns);
 }
@@ -174,7 +173,7 @@ void Machine::defineAs(Reg reg, const TensorView &from) {
 void Machine::defineAsPart(Reg reg, const Tile &source,
                            const TensorView &part) {
   std::optional<Matrix> matrix = fold(part);
-  if (matrix && typeOf(reg).kind == Kind::Tile)
+  if (matrix && typeOf(reg).kind == RegisterType::Kind::Tile)
     tiles[reg] = source.viewedAs(*matrix);
   else
     defineAs(reg, part);
@@ -248,7 +247,7 @@ bool Machine::execute(const op::Move &move) {
   if (!move.overlaps) {
     for (size_t i = 0; i < move.to.size(); ++i)
       if (Reg to = move.to[i], from = move.from[i];
-          typeOf(to).kind == Kind::Scalar)
+          typeOf(to).kind == RegisterType::Kind::Scalar)
         scalars[to] = scalars[from];
       else
         tiles[to] = tiles[from];

@@ -44,7 +44,7 @@ struct Matrix {
         rowStride(rowStride), columnStride(columnStride) {}
   // Field by field. The default moves several at once, and such a load stalls
   // on the narrower stores that have just made the matrix.
-  // NOLINTBEGIN(modernize-use-equals-default)
+  // NOLINTBEGIN(bugprone-unhandled-self-assignment)
   Matrix(const Matrix &other)
       : Matrix(other.data, other.dtype, other.rows, other.columns,
                other.rowStride, other.columnStride) {}
@@ -54,7 +54,7 @@ struct Matrix {
     rowStride = other.rowStride, columnStride = other.columnStride;
     return *this;
   }
-  // NOLINTEND(modernize-use-equals-default)
+  // NOLINTEND(bugprone-unhandled-self-assignment)
 
   static Matrix dense(std::byte *data, DType dtype, int rows, int columns) {
     return {data, dtype, rows, columns, columns, 1};
@@ -102,7 +102,7 @@ struct Matrix {
 
 /// Calls `visit` with an unsigned integer of the size of `dtype`.
 template <typename Visit>
-auto withUnsigned(DType dtype, Visit visit) {
+auto withUnsigned(DType dtype, const Visit &visit) {
   switch (sizeOf(dtype)) {
   case 1:
     return visit(uint8_t{});

@@ -30,7 +30,7 @@ void Partitioner::narrowToShare(Emitter &emit, tile::AccessOpInterface access,
                                 Shape shape, const Layout &layout) {
   OpBuilder::InsertionGuard guard(emit);
   emit.setInsertionPoint(access);
-  for (auto [range, letter, size] : llvm::enumerate(layout, shape)) {
+  for (const auto &[range, letter, size] : llvm::enumerate(layout, shape)) {
     if (team.padded(letter, size) != size)
       clip(emit, access, range, size);
     shift(emit, access, range, corner(emit, letter, size));

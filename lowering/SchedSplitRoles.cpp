@@ -261,7 +261,7 @@ Record Splitter::buildReader(Role role, StringRef name, int64_t size) {
     return roots.contains(op) ||
            llvm::is_contained(op->getOperands(), record.ring.getResult());
   });
-  for (auto [field, read, value] : llvm::enumerate(reads, slow)) {
+  for (const auto &[field, read, value] : llvm::enumerate(reads, slow)) {
     if (read.use_empty())
       read.getDefiningOp()->erase();
     else

@@ -5,7 +5,7 @@ find_package(GTest REQUIRED)
 # Builds the GoogleTest program `<name>-test`, which CTest runs as `<name>` from the project's
 # root.
 function(attile_unit_test name)
-  attile_layer(${name}-cases ${ARGN} GTest::gmock)
+  attile_layer(${name}-cases UNITY ${ARGN} GTest::gmock)
   add_executable(${name}-test $<TARGET_OBJECTS:${name}-cases>)
   target_link_libraries(${name}-test PRIVATE ${name}-cases GTest::gmock_main)
   add_test(NAME ${name} COMMAND ${name}-test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

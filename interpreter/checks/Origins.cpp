@@ -8,7 +8,6 @@
 
 namespace attile::interpreter {
 
-using Kind = Origin::Kind;
 using simd::Op;
 
 /// Past this many origins, each step has only one.
@@ -17,7 +16,7 @@ static constexpr size_t MaxOrigins = 1 << 21;
 std::string Origin::expression() const {
   std::vector<std::string> terms;
   for (double operand : std::span(operands).first(arity))
-    terms.push_back(kind == Kind::Wrap
+    terms.push_back(kind == Origin::Kind::Wrap
                         ? text::format("{:.0f}", operand)
                         : text::number(static_cast<float>(operand)));
   const Operation &operation = instruction->operation;
@@ -60,7 +59,7 @@ Origins::Source Origins::telling(Source a, Source b) {
   return std::isnan(a.value) || std::abs(a.value) >= std::abs(b.value) ? a : b;
 }
 
-Origins::Mark Origins::originate(Kind kind, Reg reg, int64_t position,
+Origins::Mark Origins::originate(Origin::Kind kind, Reg reg, int64_t position,
                                  const Sources &sources,
                                  const std::byte *address) {
   if (!moment)
@@ -83,10 +82,10 @@ Origins::Mark Origins::judge(Reg reg, int64_t position, double value,
   Op op = instruction->lone ? instruction->lone->op : Op::AddF;
   auto goesOn = [&](const Source &source) {
     switch (origins[source.mark - 1].kind) {
-    case Kind::Wrap:
+    case Origin::Kind::Wrap:
       return !isFloat(dtype) && dtype != DType::Bool && op != Op::And &&
              op != Op::Xor;
-    case Kind::Overflow:
+    case Origin::Kind::Overflow:
       if (op >= Op::MaximumF && op <= Op::MinNumF)
         return source.value == value;
       return dtype != DType::Bool &&
@@ -105,10 +104,11 @@ Origins::Mark Origins::judge(Reg reg, int64_t position, double value,
   }
   if (mark != 0 || !(overflowed || (std::isnan(value) && !hadNaN)))
     return mark;
-  Kind kind = std::isnan(value)                   ? Kind::NaN
-              : dtype >= DType::BF16              ? Kind::Infinite
-              : isFloat(dtype) || op == Op::FToS8 ? Kind::Overflow
-                                                  : Kind::Wrap;
+  Origin::Kind kind = std::isnan(value)      ? Origin::Kind::NaN
+                      : dtype >= DType::BF16 ? Origin::Kind::Infinite
+                      : isFloat(dtype) || op == Op::FToS8
+                          ? Origin::Kind::Overflow
+                          : Origin::Kind::Wrap;
   return originate(kind, reg, position, sources, address);
 }
 
@@ -369,7 +369,8 @@ void Origins::follow(Machine &machine, const Access &access) {
       if (reads) {
         if (mark == 0 && std::isnan(value) && extent->isArgument &&
             blamesArguments)
-          mark = originate(Kind::Argument, access.value, position, {}, address);
+          mark = originate(Origin::Kind::Argument, access.value, position, {},
+                           address);
         if (mark != 0) {
           own.resize(Elements(machine, access.value).size());
           own[position] = mark;
@@ -409,7 +410,7 @@ Origins::findIn(const Extent &extent) {
   size_t where = 0;
   for (size_t cell = 0, count = extent.count(); cell < count; ++cell)
     if (Mark mark = found->second.marks[cell];
-        mark - 1 < first - 1 && origins[mark - 1].kind != Kind::Wrap)
+        mark - 1 < first - 1 && origins[mark - 1].kind != Origin::Kind::Wrap)
       first = mark, where = cell;
   found->second.isMarked = first != 0;
   if (first == 0)
@@ -452,7 +453,7 @@ const Origin *Origins::before(Machine &machine) {
     for (Reg reg : indices)
       for (int64_t i = 0; i < std::ssize(marks[reg]) && !wrapped; ++i)
         if (Mark mark = marks[reg][i];
-            mark != 0 && origins[mark - 1].kind == Kind::Wrap &&
+            mark != 0 && origins[mark - 1].kind == Origin::Kind::Wrap &&
             (valid == NoReg || given.at(valid)[i] != 0))
           wrapped = &origins[mark - 1];
   };

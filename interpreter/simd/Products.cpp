@@ -218,9 +218,11 @@ void multiply(const Product &product) {
   int vectors = (product.columns + Lanes - 1) / Lanes;
   const Block *ofHeight = &blocks[(vectors - 1) * BlockRows];
   const Depths *nonzero = product.nonzero;
+  // NOLINTBEGIN(misc-redundant-expression): not on a target that has pairs.
   if (nonzero && !(product.pairs ? isFinite<MayHavePairs>(product)
                                  : isFinite<false>(product)))
     nonzero = nullptr;
+  // NOLINTEND(misc-redundant-expression)
   for (int top = 0, height = 0; top < product.rows; top += height) {
     height = nextHeight(product.rows - top);
     ofHeight[height - 1](product, top,

@@ -113,12 +113,14 @@ private:
                             splat(-Infinity));
     for (; isHidden(x); x = load(at)) {
       skip(at);
-      if ((at -= Lanes) < 0)
+      at -= Lanes;
+      if (at < 0)
         return;
     }
     for (;; x = load(at)) {
       visit(x, at);
-      if ((at -= Lanes) < 0)
+      at -= Lanes;
+      if (at < 0)
         return;
     }
   }

@@ -147,10 +147,10 @@ static Action comparison(const Instruction &op) {
         type.kind == 'f'   ? type.decode(x[0]) <=> type.decode(x[1])
         : type.kind == 's' ? type.extend(x[0]) <=> type.extend(x[1])
                            : type.truncate(x[0]) <=> type.truncate(x[1]);
-    return (outcomes & (order < 0    ? 1
-                        : order == 0 ? 2
-                        : order > 0  ? 4
-                                     : 8)) != 0;
+    return (outcomes & (std::is_lt(order)   ? 1
+                        : std::is_eq(order) ? 2
+                        : std::is_gt(order) ? 4
+                                            : 8)) != 0;
   });
 }
 

@@ -39,19 +39,32 @@ def copy(source, target: InOut):
   return converted;
 }
 
+/// By the polar method. std::normal_distribution's values differ between
+/// releases of the library, and a seed's must not.
+static void fillNormal(std::span<float> values, std::mt19937_64 &bits) {
+  auto uniform = [&] { return static_cast<float>(bits()) * 0x1p-63F - 1; };
+  for (std::size_t i = 0; i < values.size();) {
+    float x = uniform(), y = uniform(), square = x * x + y * y;
+    if (square > 1 || square == 0)
+      continue;
+    for (float part : {y, x})
+      if (i < values.size())
+        values[i++] = part * std::sqrt(-2 * std::log(square) / square);
+  }
+}
+
 Tensor makeRandom(DType dtype, const std::vector<std::int64_t> &shape,
                   std::uint64_t seed, std::string_view name) {
   std::string text = text::format("{} {}", seed, name);
   std::seed_seq seeds(text.begin(), text.end());
   std::mt19937_64 bits(seeds);
-  std::normal_distribution<float> normal;
   Tensor tensor = Tensor::empty(DType::F32, shape);
-  std::generate_n(static_cast<float *>(tensor.data), tensor.elements(),
-                  [&]() -> float {
-                    if (dtype > DType::I64)
-                      return normal(bits);
-                    return bits() % (dtype == DType::Bool ? 2 : 100);
-                  });
+  std::span values(static_cast<float *>(tensor.data), tensor.elements());
+  if (dtype > DType::I64)
+    fillNormal(values, bits);
+  else
+    std::ranges::generate(
+        values, [&] { return bits() % (dtype == DType::Bool ? 2 : 100); });
   return convert(tensor, dtype);
 }
 

@@ -15,8 +15,6 @@ using enum DType;
 using std::to_string;
 using testing::ElementsAre;
 
-constexpr double Infinity = HUGE_VAL;
-
 TensorView transposed(TensorView view) {
   std::swap(view.shape[0], view.shape[1]);
   std::swap(view.strides[0], view.strides[1]);

@@ -13,7 +13,6 @@ using enum DType;
 
 constexpr std::array Integers{Bool, I8, I32, I64};
 constexpr std::array Floats{F8E4M3, F8E5M2, F16, BF16, F32};
-constexpr double Infinity = HUGE_VAL;
 
 /// One operation. Its text has `$0`, `$1`, ... for the operands' types, and
 /// `$R` for the result's; the value that it checks is `%r`.

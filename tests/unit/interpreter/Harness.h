@@ -7,12 +7,15 @@
 
 #include <gmock/gmock.h>
 
+#include <limits>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace attile::test {
+
+constexpr double Infinity = std::numeric_limits<double>::infinity();
 
 /// A dense tensor. Floats are converted by LLVM, and not by the interpreter.
 class Array {
