@@ -18,6 +18,8 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/BLAKE3.h"
 
+#include <llvm/Support/ProgramStack.h>
+
 #include <map>
 
 using namespace mlir;
@@ -73,6 +75,18 @@ private:
   std::optional<Failure> error;
 };
 
+/// Passes recurse along chains of values, which may be as long as `root`. So a
+/// step gets a stack in proportion, whatever the caller's is.
+template <typename Step>
+auto withStackFor(Operation *root, const Step &step) {
+  constexpr std::size_t LeastBytes = 8 << 20, BytesForEachOp = 4 << 10,
+                        MostBytes = 2U << 30;
+  std::size_t bytes = LeastBytes;
+  root->walk([&](Operation *) { bytes += BytesForEachOp; });
+  return llvm::runOnNewStack<decltype(step())>(
+      std::min(bytes, MostBytes), llvm::function_ref<decltype(step())()>(step));
+}
+
 /// A copy of one launch, on its way through the passes.
 class Lowering {
 public:
@@ -86,7 +100,9 @@ public:
   }
 
   Expected<> optimize() {
-    return diagnostics.check(lowering::optimize(launch), launch);
+    return diagnostics.check(
+        withStackFor(launch, [&] { return lowering::optimize(launch); }),
+        launch);
   }
 
   Expected<> schedule(std::string_view arch) {
@@ -98,16 +114,20 @@ public:
               "attile cannot compile for '{}', but for sm_80, sm_86, "
               "sm_89, sm_90a (an H100 or an H200), sm_100 and sm_120{}",
               arch,
-              !arch.contains(':')
-                  ? ""
-                  : ", with the options :slots=N, :cache=MB and :rotate=0"));
-    return diagnostics.check(lowering::schedule(launch, *target), launch);
+              arch.contains(':')
+                  ? ", with the options :slots=N, :cache=MB and :rotate=0"
+                  : ""));
+    return diagnostics.check(
+        withStackFor(launch,
+                     [&] { return lowering::schedule(launch, *target); }),
+        launch);
   }
 
   Expected<KernelImage> emit(std::string_view arch,
                              std::string *llvmIr = nullptr) {
-    FailureOr<KernelImage> image =
-        nvptx::compile(launch, arch.substr(0, arch.find(':')), llvmIr);
+    FailureOr<KernelImage> image = withStackFor(launch, [&] {
+      return nvptx::compile(launch, arch.substr(0, arch.find(':')), llvmIr);
+    });
     if (failed(image))
       ATTILE_TRY(diagnostics.check(failure(), launch));
     return std::move(*image);
@@ -234,7 +254,9 @@ Specialization::program(std::size_t launch, std::string_view arch,
     ATTILE_TRY(lowering.optimize());
     if (!arch.empty())
       ATTILE_TRY(lowering.schedule(arch));
-    ATTILE_ASSIGN(auto program, interpreter::decode(lowering.launch, apart));
+    ATTILE_ASSIGN(auto program, withStackFor(lowering.launch, [&] {
+                    return interpreter::decode(lowering.launch, apart);
+                  }));
     return Code{std::move(program)};
   };
   if (arch.empty())

@@ -59,6 +59,13 @@ bool tile::isWritten(Value view) {
                       llvm::IsaPred<StoreOp, ScatterOp, sched::CopyOutOp>);
 }
 
+bool tile::TensorQuery::operator()(Value view) {
+  auto [known, isNew] = answers.try_emplace(rootOf(view));
+  if (isNew)
+    known->second = question(view);
+  return known->second;
+}
+
 bool tile::isKnownAtLaunch(Value scalar) {
   return matchPattern(scalar, m_Constant()) ||
          (isa<BlockArgument>(scalar) &&

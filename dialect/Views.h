@@ -19,6 +19,18 @@ void setAliased(LaunchOp launch, unsigned first, unsigned second);
 llvm::SmallVector<mlir::Operation *> accessesOf(mlir::Value view);
 bool isWritten(mlir::Value view);
 
+/// Keeps each tensor's answer to a question that walks all its accesses.
+class TensorQuery {
+public:
+  explicit TensorQuery(bool (*question)(mlir::Value view))
+      : question(question) {}
+  bool operator()(mlir::Value view);
+
+private:
+  bool (*question)(mlir::Value);
+  llvm::DenseMap<mlir::Value, bool> answers;
+};
+
 /// Whether the host knows `scalar` when it launches: it is a constant or an
 /// argument. A tensor map can end there.
 bool isKnownAtLaunch(mlir::Value scalar);

@@ -4,6 +4,9 @@
 #include "interpreter/Program.h"
 
 #include <algorithm>
+#include <map>
+#include <ranges>
+#include <set>
 #include <utility>
 
 namespace attile::interpreter {
@@ -31,46 +34,56 @@ static std::vector<int> successorsOf(const Program &program, int at, int grid) {
   return successors;
 }
 
-// Sets of registers are sorted, and small.
-static Regs united(Regs a, const Regs &b) {
-  a.insert(a.end(), b.begin(), b.end());
-  std::ranges::sort(a);
-  a.erase(std::unique(a.begin(), a.end()), a.end());
-  return a;
-}
-
-static Regs without(Regs a, const Regs &b) {
-  std::erase_if(a, [&](Reg reg) { return std::ranges::contains(b, reg); });
-  return a;
+static Regs without(const std::set<Reg> &some, const std::set<Reg> &others) {
+  Regs rest;
+  std::ranges::copy_if(some, std::back_inserter(rest),
+                       [&](Reg reg) { return !others.contains(reg); });
+  return rest;
 }
 
 void findLastUses(Program &program) {
   std::vector<Instruction> &code = program.code;
   int size = static_cast<int>(code.size()), grid = -1;
-  std::vector<std::vector<int>> successors(size);
+  // Live registers are stored only where control can jump, since a long kernel
+  // has thousands at each instruction.
+  std::map<int, std::vector<int>> jumps;
+  std::map<int, std::set<Reg>> liveAt;
   for (int at = 0; at < size; ++at) {
     if (std::holds_alternative<op::Grid>(code[at].operation))
       grid = at;
-    successors[at] = successorsOf(program, at, grid);
+    if (auto targets = successorsOf(program, at, grid);
+        targets != std::vector{at + 1})
+      for (int target : jumps[at] = std::move(targets))
+        liveAt[target];
   }
 
-  std::vector<Regs> before(size), after(size);
-  for (bool changed = true; std::exchange(changed, false);)
+  auto isDrop = [&](int at) {
+    return std::holds_alternative<op::Drop>(code[at].operation);
+  };
+  for (bool changed = true; std::exchange(changed, false);) {
+    std::set<Reg> live;
     for (int at = size - 1; at >= 0; --at) {
-      for (int next : successors[at])
-        after[at] = united(std::move(after[at]), before[next]);
-      Regs live = united(without(after[at], code[at].writes), code[at].reads);
-      changed |= live != before[at];
-      before[at] = std::move(live);
+      if (auto jump = jumps.find(at); jump != jumps.end()) {
+        live.clear();
+        for (int target : jump->second)
+          live.insert_range(liveAt[target]);
+        for (int target : jump->second | std::views::filter(isDrop))
+          code[target].dying = without(live, liveAt[target]);
+      }
+      Instruction &own = code[at];
+      if (!isDrop(at)) {
+        std::set<Reg> used(std::from_range, own.reads);
+        used.insert_range(own.writes);
+        own.dying = without(used, live);
+      }
+      for (Reg reg : own.writes)
+        live.erase(reg);
+      live.insert_range(own.reads);
+      if (auto known = liveAt.find(at);
+          known != liveAt.end() && known->second != live)
+        known->second = live, changed = true;
     }
-
-  for (int at = 0; at < size; ++at)
-    code[at].dying =
-        without(united(code[at].reads, code[at].writes), after[at]);
-  for (int at = 0; at < size; ++at)
-    for (int next : successors[at])
-      if (std::holds_alternative<op::Drop>(code[next].operation))
-        code[next].dying = without(after[at], before[next]);
+  }
 }
 
 } // namespace attile::interpreter

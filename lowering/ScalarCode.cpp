@@ -97,7 +97,7 @@ void ScalarCode::visit(Operation *op) {
     llvm::append_range(defined, region.getArguments());
   auto load = dyn_cast<tile::LoadOp>(op);
   bool known = hasKnownControl(op) && !isa<sched::GatherOp>(op) &&
-               !(load && tile::isWritten(load.getView()));
+               !(load && isWritten(load.getView()));
   for (Value value : defined)
     if (!known || !llvm::all_of(sourcesOf(value), [&](OpOperand *source) {
           return isKnown(source->get());

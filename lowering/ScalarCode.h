@@ -4,6 +4,7 @@
 #define ATTILE_LOWERING_SCALARCODE_H
 
 #include "dialect/Sched.h"
+#include "dialect/Views.h"
 
 namespace attile::lowering {
 
@@ -26,6 +27,7 @@ private:
 
   tile::GridOp grid;
   llvm::DenseSet<mlir::Value> unknown;
+  tile::TensorQuery isWritten{tile::isWritten};
 };
 
 /// Erases from `block` all but what the operations that `isRoot` accepts need.

@@ -90,13 +90,14 @@ void Partitioner::run() {
     for (Region &region : op->getRegions())
       llvm::append_range(carried, region.getArguments());
   });
+  tile::TensorQuery isOrdered(needsOrdering);
   for (Operation *op : ops) {
     const auto *view =
         llvm::find_if(op->getOpOperands(), [](OpOperand &operand) {
           return isa<tile::ViewType>(operand.get().getType());
         });
     if (view == op->getOpOperands().end() || isa<tile::ExtentOp>(op) ||
-        !needsOrdering(view->get()))
+        !isOrdered(view->get()))
       continue;
     Emitter before(op);
     sched::MeetOp::create(before, before.i32(OrderingPoint), team.groups,

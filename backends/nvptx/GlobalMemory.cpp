@@ -26,7 +26,7 @@ static Registers load(Thread &thread, mlir::Value view, Register address,
   size_t words = zeros.size();
   auto [suffix, operand] =
       accessOf(count * sched::bytesOf(elementOf(view)), words, 0);
-  bool isWritten = tile::isWritten(view);
+  bool isWritten = thread.isWritten(view);
   Thread::Assembly assembly{
       formatv("@${0} ld.global{1}.{2} {3}, [${4}];", words,
               isWritten ? "" : ".nc", suffix, operand, words + 1),

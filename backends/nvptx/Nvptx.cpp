@@ -24,6 +24,12 @@ extern "C" void LLVMInitializeNVPTXTargetMC();
 extern "C" void LLVMInitializeNVPTXAsmPrinter();
 // NOLINTEND(readability-identifier-naming)
 
+/// This LLVM is our own, and compiles one launch at a time.
+static void setOption(StringRef name, bool value) {
+  cl::getRegisteredOptions()[name]->addOccurrence(0, "",
+                                                  value ? "true" : "false");
+}
+
 static std::unique_ptr<TargetMachine> createMachine(StringRef arch,
                                                     int capability) {
   static const Triple triple("nvptx64-nvidia-cuda");
@@ -33,9 +39,8 @@ static std::unique_ptr<TargetMachine> createMachine(StringRef arch,
     LLVMInitializeNVPTXTargetMC();
     LLVMInitializeNVPTXAsmPrinter();
     // LLVM takes a GPU's registers to be unlimited, and would hoist all that it
-    // can out of loops. The assembler hoists what fits. This LLVM is our own.
-    cl::getRegisteredOptions()["disable-machine-licm"]->addOccurrence(0, "",
-                                                                      "true");
+    // can out of loops. The assembler hoists what fits.
+    setOption("disable-machine-licm", true);
     std::string unused;
     return TargetRegistry::lookupTarget(triple, unused);
   }();
@@ -78,6 +83,12 @@ nvptx::compile(tile::LaunchOp launch, StringRef arch, std::string *llvmIr) {
   tidy(module);
   if (llvmIr)
     raw_string_ostream(*llvmIr) << module;
+
+  // LLVM's CodeGenPrepare is optional, and its time is quadratic in the blocks.
+  constexpr size_t ManyBlocks = 2000;
+  bool isHuge = any_of(
+      module, [](Function &function) { return function.size() > ManyBlocks; });
+  setOption("disable-cgp", isHuge);
 
   SmallString<0> ptx;
   raw_svector_ostream stream(ptx);

@@ -4,6 +4,7 @@
 #define ATTILE_BACKENDS_NVPTX_THREAD_H
 
 #include "dialect/Layout.h"
+#include "dialect/Views.h"
 
 #include "llvm/IR/IRBuilder.h"
 
@@ -43,6 +44,7 @@ public:
 
   /// The GPU's compute capability, such as 90.
   const int capability;
+  tile::TensorQuery isWritten{tile::isWritten};
 
   /// An 8-bit float is its byte.
   llvm::Type *typeOf(mlir::Type scalar);

@@ -119,6 +119,20 @@ def test_a_child_of_fork_runs_and_compiles_whatever_other_threads_were_doing(pro
     assert program(code).split() == ["2"] * 5
 
 
+def test_a_long_chain_of_values_outgrows_no_stack(program):
+    code = """
+        def work():
+            chain = "  t = t * t + 1\\n" * 6000
+            source = f"@kernel\\ndef f(x: InOut):\\n for r in grid(tiles(1, 8)):\\n  t = x[r]\\n{chain}  x[r] = t"
+            attile.parse(source).f.interpret(y := np.ones(1, np.float32), arch="sm_90a")
+            print(y[0])
+
+        threading.stack_size(512 << 10)
+        threading.Thread(target=work).start()
+    """
+    assert program(code) == "inf\n"
+
+
 def test_a_program_may_end_while_its_daemon_threads_call(program):
     code = """
         def call_for_ever():

@@ -68,3 +68,10 @@ def test_ptx_has_the_lines_of_the_source(tmp_path):
     lines = {int(re.findall(r"\.loc\s+1 (\d+)", ptx[: dot.start()])[-1]) for dot in re.finditer("wgmma.mma_async", ptx)}
     assert {ATTENTION.read_text().splitlines()[line - 1].split()[0] for line in lines} == {"scores", "acc"}
     assemble(ptx, tmp_path)
+
+
+@pytest.mark.parametrize("value", [100000.0, 0.0001, 0.00001, 1e16, -2.5])
+def test_a_message_shows_a_float_as_python_does(value):
+    source = f'@kernel\ndef k(given: float):\n assert given == 0, f"<{{given}} {{{value}}} {{{{}}}}>"'
+    with pytest.raises(attile.Error, match=re.escape(f"<{value} {value} {{}}>")):
+        attile.parse(source).k(value)
