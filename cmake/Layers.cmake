@@ -12,9 +12,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   add_compile_options(--gcc-install-dir=${ATTILE_GCC})
   add_link_options(--gcc-install-dir=${ATTILE_GCC})
 endif()
-# A wheel must run where the system's C++ library is older than GCC's.
+# A wheel must run where the system's libraries are older than GCC's. Only the unwinder stays shared.
 if(SKBUILD)
   add_link_options(-static-libstdc++ LINKER:--exclude-libs,libstdc++.a)
+  set(CMAKE_CXX_STANDARD_LIBRARIES "-l:libstdc++.a -lgcc")
 endif()
 
 option(ATTILE_SANITIZE "Build under ASan and UBSan, with the fuzzers; it needs clang" OFF)

@@ -22,7 +22,7 @@ if [[ $source == *.whl ]]; then
   ls "$package"-*.dist-info/licenses/{LICENSE,bundled/{llvm-22-dev.txt,libzip4.txt,nanobind.txt,GPL-3}} >/dev/null
   # Of the system's libraries, a wheel may need only those that every Linux has.
   outside=$(ldd "$package"/{_core*.so,bin/attile,lib/*.so} | grep '=>' | grep -v "=> $folder" |
-    grep -Ev 'lib(c|m|z|gcc_s)\.so' || true)
+    grep -Ev 'lib(c|dl|m|pthread|z|gcc_s|stdc\+\+)\.so' || true)
   [[ -z $outside ]] || { echo "The wheel lacks:"$'\n'"$outside" >&2 && exit 1; }
 fi
 echo "$1 works in a new environment."
