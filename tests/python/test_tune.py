@@ -1,6 +1,7 @@
 """`attile tune`, and the records that it leaves."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -98,6 +99,22 @@ def test_a_saved_call_is_tuned(cli, records, tmp_path):
     cli("run", "k.tile", "x=random:40x8", ATTILE_DUMP=".")
     cli("tune", *tmp_path.glob("*.call"), "--try", "STEPS=1", QUICKLY)
     assert cli("run", "k.tile", "x=random:40x8").stdout.split()[-1] == "1"
+
+
+def test_attention_follows_the_record_of_its_saved_call(cli, records, tmp_path):
+    def attend(tile=None, **environment):
+        code = "import attile, numpy; x = numpy.sin(numpy.arange(1600, dtype='f')).reshape(1, 100, 1, 16); "
+        code += f"print(attile.attention(x, x, x, causal=True, tile={tile}).tobytes())"
+        return subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=os.environ | environment)
+
+    usual, chosen = attend(ATTILE_DUMP="."), attend((64, 16))
+    [call] = tmp_path.glob("*.call")
+    assert cli("tune", call, "--try", "tile=(64,16),(128,64)", QUICKLY).stderr.count(" ms\n") == 3
+    file = json.loads(records.read_text())
+    file["records"][0]["constants"] = {"tile": [64, 16]}
+    records.write_text(json.dumps(file))
+    # Other tiles round differently.
+    assert attend() == chosen != usual
 
 
 def test_each_candidate_starts_from_the_same_tensors(cli, records, tmp_path):
