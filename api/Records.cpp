@@ -3,9 +3,9 @@
 #include "api/Specialization.h"
 #include "runtime/Files.h"
 #include "runtime/Format.h"
+#include "runtime/Json.h"
 
 #include <fcntl.h>
-#include <nlohmann/json.hpp>
 #include <sys/file.h>
 #include <unistd.h>
 #include <zlib.h>

@@ -91,11 +91,14 @@ void Partitioner::fillByConverter(const Conversion &conversion) {
   Operation *place = conversion.sources.back().getDefiningOp();
   Emitter emit(place);
   Operation *before = place->getPrevNode();
+  Attribute number = emit.getI64IntegerAttr(
+      llvm::range_size(grid->getBlock()->getOps<sched::RingOp>()));
   for (Value operand : conversion.operands) {
     sched::RingOp ring = declareRing(
         grid, operand.getLoc(), "operand", reach, getElementTypeOrSelf(operand),
         groups * WarpsPerGroup, team.groups * WarpsPerGroup);
     ring.setSupplied(true);
+    ring->setAttr(ConversionAttribute, number);
     buffers[{operand, nullptr}] =
         std::make_unique<Buffered>(Buffered{Slot::advance(emit, ring), {}});
     buffer(operand).slot.waitFree(emit);

@@ -17,6 +17,10 @@ namespace attile::lowering {
 /// such ring starts.
 constexpr llvm::StringLiteral OverlaidAttribute = "sched.overlaid";
 
+/// Is equal on the rings that a converter fills together. It waits for a free
+/// slot in each before it fills any.
+constexpr llvm::StringLiteral ConversionAttribute = "sched.conversion";
+
 /// Declares a ring of one slot before `before`. Allocation may deepen it.
 sched::RingOp declareRing(mlir::Operation *before, mlir::Location loc,
                           llvm::StringRef name, llvm::ArrayRef<int64_t> shape,

@@ -194,14 +194,27 @@ bool Rotation::deepenRings(int64_t sharedBytes) const {
   auto rings = llvm::to_vector(launch.getOps<sched::RingOp>());
   auto before = llvm::map_to_vector(
       rings, [](sched::RingOp ring) { return ring.getSlots(); });
-  for (Value input : tailExtras)
-    if (auto held = input.getDefiningOp<sched::AdvanceOp>())
-      for (sched::AdvanceOp op : sequence.block()->getOps<sched::AdvanceOp>())
-        if (op->getBlock() == held->getBlock() && !op->isBeforeInBlock(held) &&
-            (op != held || llvm::is_contained(headPart.operations(), held)))
-          sched::ringOf(held.getRing())
-              .setSlots(llvm::is_contained(headPart.operations(), held) ? 3
-                                                                        : 2);
+  auto conversionOf = [](sched::AdvanceOp op) {
+    return sched::ringOf(op.getRing())->getAttr(ConversionAttribute);
+  };
+  auto isInHead = [&](Operation *op) {
+    return llvm::is_contained(headPart.operations(), op);
+  };
+  for (Value input : tailExtras) {
+    auto held = input.getDefiningOp<sched::AdvanceOp>();
+    if (!held || held->getBlock() != sequence.block())
+      continue;
+    auto isHeldUp = [&](sched::AdvanceOp op) {
+      return held->isBeforeInBlock(op) ||
+             (isInHead(op) && conversionOf(op) &&
+              conversionOf(op) == conversionOf(held));
+    };
+    if (isInHead(held))
+      sched::ringOf(held.getRing()).setSlots(3);
+    else if (llvm::any_of(sequence.block()->getOps<sched::AdvanceOp>(),
+                          isHeldUp))
+      sched::ringOf(held.getRing()).setSlots(2);
+  }
   if (layOut(launch) <= sharedBytes)
     return true;
   for (auto [ring, slots] : llvm::zip_equal(rings, before))

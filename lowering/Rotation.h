@@ -53,9 +53,9 @@ public:
   /// Whether the tail reads only buffers that its own step fills.
   bool isTailSelfContained() const;
   /// Gives a second slot to each ring that the tail holds while the producer
-  /// must fill it again to reach the next step's other copies, and a third, to
-  /// copy into, if the head reads it too. If they do not fit, it changes
-  /// nothing and returns false.
+  /// must fill it again to reach the next step's other copies, or the converter
+  /// to fill the head's, and a third, to copy into, if the head reads it too.
+  /// If they do not fit, it changes nothing and returns false.
   bool deepenRings(int64_t sharedBytes) const;
 
 private:

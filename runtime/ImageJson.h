@@ -4,9 +4,8 @@
 #ifndef ATTILE_RUNTIME_IMAGEJSON_H
 #define ATTILE_RUNTIME_IMAGEJSON_H
 
+#include "runtime/Json.h"
 #include "runtime/KernelImage.h"
-
-#include <nlohmann/json.hpp>
 
 namespace attile {
 

@@ -120,6 +120,14 @@ def test_a_truncated_file_is_named(cli, tmp_path, suffix):
         assert f"cut.{suffix}" in cli("run", "k.tile:same", f"x=cut.{suffix}", status=1).stderr
 
 
+@pytest.mark.parametrize("suffix", ["npy", "safetensors"])
+@pytest.mark.parametrize("extent", [b"100.5", b"1e+99"])
+def test_an_extent_is_an_integer(cli, tmp_path, suffix, extent):
+    cli("run", "k.tile:same", "x=zeros:10000x4", "-o", f"x.{suffix}")
+    (tmp_path / f"x.{suffix}").write_bytes((tmp_path / f"x.{suffix}").read_bytes().replace(b"10000", extent))
+    assert "the header is damaged" in cli("run", "k.tile:same", f"x=x.{suffix}", status=1).stderr
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -2,10 +2,9 @@
 // streams. https://microsoft.github.io/debug-adapter-protocol/specification
 
 #include "runtime/Format.h"
+#include "runtime/Json.h"
 #include "tools/attile/Commands.h"
 #include "tools/attile/Console.h"
-
-#include <nlohmann/json.hpp>
 
 #include <condition_variable>
 #include <deque>

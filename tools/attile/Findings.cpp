@@ -1,12 +1,11 @@
 // `attile check` and `attile diff`.
 
 #include "runtime/Format.h"
+#include "runtime/Json.h"
 #include "tools/attile/Commands.h"
 #include "tools/attile/Elements.h"
 #include "tools/attile/Page.h"
 #include "tools/attile/TensorFiles.h"
-
-#include <nlohmann/json.hpp>
 
 #include <charconv>
 

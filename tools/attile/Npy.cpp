@@ -2,10 +2,9 @@
 // is a Python dict, and the data.
 
 #include "runtime/Format.h"
+#include "runtime/Json.h"
 #include "tools/attile/Elements.h"
 #include "tools/attile/TensorFiles.h"
-
-#include <nlohmann/json.hpp>
 
 #include <cstring>
 

@@ -1,10 +1,9 @@
 // The .safetensors format: the length of a JSON header in 8 bytes, the header,
 // and the data.
 
+#include "runtime/Json.h"
 #include "tools/attile/Elements.h"
 #include "tools/attile/TensorFiles.h"
-
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <cstring>
