@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar
 
 from attile._frameworks import Named, autocast, is_tensor, leaves, prepare_compiling, survey
+from attile._syntax import syntax_of
 from attile.errors import ArgumentValueError
 from attile.functions import identify, name_without_tensors
 from attile.kernels import Kernel, by_name, kernel_named
@@ -97,7 +98,7 @@ def _tile_sizes(kernel: Kernel) -> set[str]:
     """The names that `kernel` gives as the size of a range."""
     parsed = kernel._current({}).parsed
     source = parsed.sources[0][2].decode("utf-8-sig")
-    tree = ast.parse(f"if True:\n{source}" if source[0] in " \t" else source)
+    tree = syntax_of(f"if True:\n{source}" if source[0] in " \t" else source)
     definitions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name == parsed.name]
     sizes = []
     for call in (node for definition in definitions for node in ast.walk(definition) if isinstance(node, ast.Call)):

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from attile import _core
 from attile._frameworks import constant, is_tensor, prepare_compiling
+from attile._syntax import syntax_of
 from attile.errors import ArgumentTypeError, SourceError
 
 _Definition = ast.FunctionDef | ast.Lambda
@@ -88,7 +89,7 @@ def _find(code: types.CodeType, source: str) -> _Definition | None:
         if line and end_line and column is not None and end_column
     ]
     found: list[_Definition] = []
-    for node in ast.walk(ast.parse(source)):
+    for node in ast.walk(syntax_of(source)):
         if isinstance(node, ast.FunctionDef):
             if (
                 node.name == code.co_name
