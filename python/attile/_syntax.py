@@ -1,4 +1,4 @@
-"""Python's parser, for any thread. Before 3.11.5, two threads inside it at once can make it raise SystemError."""
+"""Python's parser, for any thread. In early releases of 3.11, two threads inside it at once can raise SystemError."""
 
 import ast
 import os
