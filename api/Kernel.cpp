@@ -68,21 +68,20 @@ public:
     Binding binding;
     ATTILE_TRY(binding.bind(signature, arguments, options.device));
     ATTILE_ASSIGN(Placement placement, place(binding.device, options));
-    if (!records.isEmpty() && !options.plain) [[unlikely]]
-      if (std::optional<Tuned> tuned =
-              findTuned(binding, placement, options.arch)) {
-        CallOptions changed = options;
-        changed.arch = tuned->arch;
-        return run(kernel, tuned->binding, placement, changed, settings);
-      }
-    return run(kernel, binding, placement, options, settings);
+    if (!records.isEmpty() && !options.plain) [[unlikely]] {
+      Binding tuned;
+      CallOptions changed = options;
+      if (std::optional<Call> call =
+              prepareTuned(binding, placement, tuned, changed.arch))
+        return run(kernel, tuned, *call, placement, changed, settings);
+    }
+    ATTILE_ASSIGN(Call call, prepare(binding, placement.processors));
+    return run(kernel, binding, call, placement, options, settings);
   }
 
-  Expected<Results> run(const Kernel &kernel, Binding &binding,
+  Expected<Results> run(const Kernel &kernel, Binding &binding, Call &call,
                         const Placement &placement, const CallOptions &options,
                         const debug::Settings &settings) {
-    ATTILE_ASSIGN(Call call, specialize(binding, placement.processors));
-    ATTILE_TRY(call.layOut());
     if (options.shapesOnly)
       return call.shapes();
     if (options.check || options.debug || !settings.debug.empty() ||
@@ -103,14 +102,13 @@ public:
       processors = gpu->multiprocessors();
     }
     // A library serves every size, and its GPUs share one host part.
-    std::optional<Tuned> tuned;
+    Binding tuned;
+    std::string target(arch);
     if (last != Stage::Library)
-      tuned = findTuned(binding, {.processors = processors}, arch);
-    if (tuned)
-      arch = tuned->arch;
-    ATTILE_ASSIGN(Call call,
-                  specialize(tuned ? tuned->binding : binding, processors));
-    ATTILE_TRY(call.layOut());
+      if (std::optional<Call> call =
+              prepareTuned(binding, {.processors = processors}, tuned, target))
+        return call->compile(target, last, sourcesOf(arguments));
+    ATTILE_ASSIGN(Call call, prepare(binding, processors));
     return call.compile(arch, last, sourcesOf(arguments));
   }
 
@@ -118,15 +116,17 @@ public:
   Signature signature;
 
 private:
-  struct Tuned {
-    Binding binding;
-    std::string arch;
-  };
+  Expected<Call> prepare(Binding &binding, std::int64_t processors) {
+    ATTILE_ASSIGN(Call call, specialize(binding, processors));
+    ATTILE_TRY(call.layOut());
+    return call;
+  }
 
-  /// The call as a tuning record would have it, if one serves it.
-  std::optional<Tuned> findTuned(const Binding &given,
-                                 const Placement &placement,
-                                 std::string_view arch) {
+  /// The call as a tuning record would have it, if one serves it. That call
+  /// refers to `tuned`, and is for the new `arch`.
+  std::optional<Call> prepareTuned(const Binding &given,
+                                   const Placement &placement, Binding &tuned,
+                                   std::string &arch) {
     const Tuning *tuning =
         records.find(signature, given,
                      placement.interpreted ? nullptr : placement.gpu, arch);
@@ -144,15 +144,16 @@ private:
         return std::nullopt;
       own = &value;
     }
-    Tuned tuned{{}, tuning->arch.empty() ? std::string(arch) : tuning->arch};
     // Constants that suit one size may be refused at another.
-    if (!tuned.binding.bind(signature, std::move(values), given.device)
-             .and_then([&] {
-               return specialize(tuned.binding, placement.processors);
-             })
-             .and_then([](Call call) { return call.layOut(); }))
+    Expected<Call> call =
+        tuned.bind(signature, std::move(values), given.device).and_then([&] {
+          return prepare(tuned, placement.processors);
+        });
+    if (!call)
       return std::nullopt;
-    return tuned;
+    if (!tuning->arch.empty())
+      arch = tuning->arch;
+    return std::move(*call);
   }
 
   Expected<Call> specialize(Binding &binding, std::int64_t processors) {

@@ -37,6 +37,9 @@ void print(std::format_string<const Values &...> pattern,
 /// one.
 std::string number(float value);
 std::string number(double value);
+std::string number(std::integral auto value) {
+  return text::format("{}", value);
+}
 /// As Python prints a float: the same, but never like an integer.
 std::string real(double value);
 

@@ -120,6 +120,11 @@ def test_a_truncated_file_is_named(cli, tmp_path, suffix):
         assert f"cut.{suffix}" in cli("run", "k.tile:same", f"x=cut.{suffix}", status=1).stderr
 
 
+def test_a_round_number_has_no_exponent(cli, tmp_path):
+    np.save(tmp_path / "x.npy", np.float32([[0.0001, 100000]]))
+    assert "min 0.0001  max 100000 " in cli("run", "k.tile:same", "x=x.npy").stdout
+
+
 @pytest.mark.parametrize("suffix", ["npy", "safetensors"])
 @pytest.mark.parametrize("extent", [b"100.5", b"1e+99"])
 def test_an_extent_is_an_integer(cli, tmp_path, suffix, extent):

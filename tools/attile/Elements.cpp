@@ -85,8 +85,8 @@ static std::string describeValues(const Tensor &tensor) {
   }
   std::string text;
   if (least && most)
-    text = text::format("  min {}  max {}  mean {:.6g}", *least, *most,
-                        sum / (values.size() - nans));
+    text = text::format("  min {}  max {}  mean {:.6g}", text::number(*least),
+                        text::number(*most), sum / (values.size() - nans));
   return nans ? text::format("{}  NaNs {}", text, nans) : text;
 }
 

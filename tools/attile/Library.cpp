@@ -103,9 +103,10 @@ static std::string show(const Value &value) {
           return std::string(nameOf(held));
         else if constexpr (std::is_same_v<T, Builtin>)
           return held.name;
-        else if constexpr (std::is_arithmetic_v<T> ||
-                           std::is_same_v<T, std::string>)
-          return text::format("{}", held);
+        else if constexpr (std::is_arithmetic_v<T>)
+          return text::number(held);
+        else if constexpr (std::is_same_v<T, std::string>)
+          return held;
         else
           return "None";
       },

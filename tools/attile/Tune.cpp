@@ -126,10 +126,12 @@ void Search::run(const std::vector<Tuning> &candidates) {
                            choice)});
 
   // The fastest of many is likely to have been lucky, so it runs again.
-  double before = defaults.time(options.seconds).median;
-  double after = runnerFor(best).time(options.seconds).median;
-  if (after >= WorthwhileShare * before ||
-      (best.constants.empty() && best.arch.empty()))
+  double before = bestSeconds, after = bestSeconds;
+  if (!best.constants.empty() || !best.arch.empty()) {
+    before = defaults.time(options.seconds).median;
+    after = runnerFor(best).time(options.seconds).median;
+  }
+  if (after >= WorthwhileShare * before)
     best = {}, after = before;
   std::string path = key.save(best);
   text::print("{}: {:.4g} ms, {:.2f} times as fast as the defaults\n"
