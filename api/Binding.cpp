@@ -228,6 +228,16 @@ Expected<> Binding::bind(const Signature &signature,
     else
       ATTILE_TRY(addInput(*values[i], i));
   }
+  // Launches take it that nothing changes a tensor that they only read.
+  for (const Input &changed : origins)
+    if (changed.written && changed.tensor->data &&
+        changed.tensor->elements() != 0)
+      for (const Input &other : origins)
+        if (other.tensor && !other.written &&
+            other.tensor->data == changed.tensor->data &&
+            other.tensor->elements() != 0)
+          return fail(ErrorKind::Value, "an InOut tensor is also passed as "
+                                        "another argument; pass a copy there");
   return {};
 }
 

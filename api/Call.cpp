@@ -158,19 +158,22 @@ Expected<> Call::launch(Gpu &gpu, Gpu::Queue &queue,
     }
     if (launch.points < 0)
       launch.points = gpu.ampleBlocks();
-    drawsWork |=
-        launch.kernel->image.drawsWork && launch.points > gpu.multiprocessors();
+    drawsWork |= gpu.drawsWork(*launch.kernel, launch.points);
   }
   // Launches on one stream run in turn, so they share one counter.
   void *counter = nullptr;
   std::shared_ptr<void> ownCounter;
-  if (drawsWork && !binding.device.isGpu()) {
-    ATTILE_ASSIGN(ownCounter, queue.allocate(4));
-    counter = ownCounter.get();
-  } else if (drawsWork) {
+  auto spare = [&]() -> Expected<void *> {
+    if (!binding.device.isGpu()) {
+      ATTILE_ASSIGN(ownCounter, queue.allocate(4));
+      return ownCounter.get();
+    }
     if (!workspace.counter())
       ATTILE_TRY(allocateWorkspace(options));
-    counter = workspace.counter();
+    return workspace.counter();
+  };
+  if (drawsWork) {
+    ATTILE_ASSIGN(counter, queue.counter(spare));
   }
   ATTILE_TRY(fillBuffers(&queue));
   for (const Launch &launch : all)

@@ -124,8 +124,13 @@ def Sched_BlockCountOp : Sched_IdOp<"block_count", "how many blocks the launch h
 
 def Sched_DrawOp : Sched_Op<"draw", [Sched_Ordered]> {
   let summary = "returns the launch's work counter, which starts at 0, and adds 1";
+  let description = [{
+    The launch must draw exactly `count` times, or never. On a GPU, the last draw
+    leaves the counter at 0 again, for the next launch.
+  }];
+  let arguments = (ins I32:$count);
   let results = (outs I32:$result);
-  let assemblyFormat = "attr-dict";
+  let assemblyFormat = "$count attr-dict";
 }
 
 //===----------------------------------------------------------------------===//

@@ -255,6 +255,7 @@ void Partitioner::guardBuffers() {
 Value Partitioner::readCopy(Value whole, const Layout &layout) {
   Buffered &buffered = buffer(whole);
   Emitter emit(whole.getDefiningOp());
+  deferToBranch(emit, whole);
   auto read = sched::ReadOp::create(
       emit, typeOf(whole, layout),
       window(emit, buffered.slot, shapeOf(whole.getType()), layout));

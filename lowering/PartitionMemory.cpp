@@ -2,6 +2,8 @@
 
 #include "lowering/Partitioner.h"
 
+#include "dialect/Views.h"
+
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;
@@ -37,8 +39,29 @@ void Partitioner::narrowToShare(Emitter &emit, tile::AccessOpInterface access,
   }
 }
 
+/// If only one side of a branch uses `loaded`, moves `emit` there. So a step
+/// that needs no mask reads none.
+void Partitioner::deferToBranch(Emitter &emit, Value loaded) {
+  Block *side = nullptr;
+  for (Operation *user : loaded.getUsers()) {
+    auto branch = dyn_cast<scf::IfOp>(user->getParentOp());
+    // Others may want it, in a buffer or another layout, where it is defined.
+    bool takesAsItIs = user->hasTrait<OpTrait::Elementwise>() ||
+                       isa<tile::ReshapeOp, tile::BroadcastOp>(user);
+    if (!takesAsItIs || !branch ||
+        branch->getBlock() != loaded.getParentBlock() ||
+        (side && side != user->getBlock()))
+      return;
+    side = user->getBlock();
+  }
+  if (side)
+    emit.setInsertionPointToStart(side);
+}
+
 Value Partitioner::makeLoad(tile::LoadOp op, const Layout &layout) {
   Emitter emit(op);
+  if (!tile::isWritten(op.getView()))
+    deferToBranch(emit, op);
   auto load = cast<tile::LoadOp>(emit.clone(*op));
   load.getResult().setType(typeOf(op, layout));
   narrowToShare(emit, load, op.getBox(), layout);

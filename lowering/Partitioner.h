@@ -83,6 +83,7 @@ private:
   // PartitionMemory.cpp: loads and stores.
   static void clip(Emitter &emit, tile::AccessOpInterface access,
                    unsigned range, int64_t size);
+  static void deferToBranch(Emitter &emit, Value loaded);
   Value makeLoad(tile::LoadOp op, const Layout &layout);
   Value makeGather(tile::GatherOp op, const Layout &layout);
   void makeStore(tile::StoreOp op);

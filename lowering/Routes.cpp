@@ -350,6 +350,15 @@ Routes::Routes(tile::GridOp grid, Team team, const Layouts &layouts,
                                      store, team,
                                      layouts.naturalOrUsual(store.getValue())));
   });
+  // The copy engine's additions are not atomic with those of threads.
+  grid.walk([&](tile::StoreOp store) {
+    if (store.getAdd() && isCopied(store) &&
+        !llvm::all_of(tile::accessesOf(store.getView()),
+                      [&](Operation *op) { return isCopied(op); })) {
+      copied.erase(store);
+      admit(store, "threads add to it too");
+    }
+  });
 }
 
 void Routes::explain() const {

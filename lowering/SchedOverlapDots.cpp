@@ -143,7 +143,8 @@ void WaitSinker::visit(Operation *op) {
 
   size_t needed = 0;
   op->walk([&](Operation *nested) {
-    if (nested != op && isa<sched::SchedDialect>(nested->getDialect()))
+    if (nested != op && isa<sched::SchedDialect>(nested->getDialect()) &&
+        !isa<sched::WindowOp, sched::ReadOp>(nested))
       needed = flying.size();
     for (auto [age, flight] : llvm::enumerate(flying))
       for (Value operand : nested->getOperands())

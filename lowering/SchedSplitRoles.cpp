@@ -207,7 +207,8 @@ void Splitter::forEachPoint(bool draws,
             emit.lt(blocks, order.total()), emit.getI32Type(),
             [&] {
               return Emitter::Values{emit.add(
-                  sched::DrawOp::create(emit, emit.getI32Type()), blocks)};
+                  sched::DrawOp::create(emit, emit.getI32Type(), order.total()),
+                  blocks)};
             },
             [&] { return Emitter::Values{blocks}; });
       });

@@ -1,8 +1,12 @@
 // Moves into a branch what only that branch needs. A mask's indices then take
 // no registers, and no time, in the steps that need no mask. What is costly
 // does not move into a loop, where it would be done again at every step.
+//
+// A load moves only into a loop's step, so that a skipped one loads nothing.
 
+#include "dialect/Views.h"
 #include "lowering/Passes.h"
+#include "lowering/Skips.h"
 
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/ControlFlowSinkUtils.h"
@@ -27,6 +31,21 @@ static bool isCostly(Operation *op) {
          });
 }
 
+static void sinkLoads(lowering::Skip skip, tile::TensorQuery &isWritten) {
+  Block *step = skip.work();
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::reverse(*skip.branch->getBlock()))) {
+    bool mayMove = isa<tile::LoadOp, tile::GatherOp>(op)
+                       ? !isWritten(op.getOperand(0))
+                       : isPure(&op);
+    if (mayMove && !op.use_empty() &&
+        llvm::all_of(op.getUsers(), [&](Operation *user) {
+          return step->findAncestorOpInBlock(*user);
+        }))
+      op.moveBefore(&step->front());
+  }
+}
+
 namespace {
 struct TileSink : lowering::impl::TileSinkPassBase<TileSink> {
   void runOnOperation() override {
@@ -42,6 +61,11 @@ struct TileSink : lowering::impl::TileSinkPassBase<TileSink> {
           [](Operation *op, Region *side) {
             op->moveBefore(&side->front(), side->front().begin());
           });
+    });
+    tile::TensorQuery isWritten(tile::isWritten);
+    getOperation().walk([&](scf::ForOp loop) {
+      if (std::optional<lowering::Skip> skip = lowering::findSkip(loop))
+        sinkLoads(*skip, isWritten);
     });
   }
 };

@@ -128,7 +128,7 @@ static ffi::Error onGpu(std::string_view text, std::int64_t results,
   std::optional<void *> workspace;
   auto allocate = [&](Tensor layout) {
     if (!workspace)
-      workspace = scratch.Allocate(layout.elements());
+      workspace = scratch.Allocate(layout.elements(), /*alignment=*/16);
     if (!workspace)
       throw Error(ErrorKind::Device, "XLA has no memory for a workspace of " +
                                          std::to_string(layout.elements()) +

@@ -6,6 +6,7 @@
 
 #include "runtime/Failure.h"
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -53,6 +54,22 @@ constexpr int MapSwizzleNone = 0;
 constexpr int MapSwizzle128 = 3;
 constexpr int MapPromotion128 = 2;
 constexpr int MapFillZero = 0;
+constexpr int LaunchStartsEarly = 6;
+/// The handle that names a different stream on each thread.
+constexpr std::uintptr_t StreamPerThread = 2;
+
+struct LaunchAttribute {
+  int name;
+  alignas(8) std::array<int, 16> value;
+};
+
+struct LaunchConfig {
+  std::array<unsigned, 3> blocks, threads;
+  unsigned sharedBytes;
+  Stream stream;
+  const LaunchAttribute *attributes;
+  unsigned attributeCount;
+};
 
 // X(member, exported symbol, parameter types...)
 #define ATTILE_DRIVER_FUNCTIONS(X)                                             \
@@ -67,6 +84,7 @@ constexpr int MapFillZero = 0;
   X(popContext, cuCtxPopCurrent_v2, Context *)                                 \
   X(waitForContext, cuCtxSynchronize, void)                                    \
   X(waitForStream, cuStreamSynchronize, Stream)                                \
+  X(streamNumber, cuStreamGetId, Stream, unsigned long long *)                 \
   X(isCapturing, cuStreamIsCapturing, Stream, int *)                           \
   X(exchangeCaptureMode, cuThreadExchangeStreamCaptureMode, int *)             \
   X(loadModule, cuModuleLoadDataEx, Module *, const void *, unsigned, int *,   \
@@ -74,13 +92,14 @@ constexpr int MapFillZero = 0;
   X(unloadModule, cuModuleUnload, Module)                                      \
   X(getFunction, cuModuleGetFunction, Function *, Module, const char *)        \
   X(setFunctionAttribute, cuFuncSetAttribute, Function, int, int)              \
-  X(launch, cuLaunchKernel, Function, unsigned, unsigned, unsigned, unsigned,  \
-    unsigned, unsigned, unsigned, Stream, void **, void **)                    \
+  X(launch, cuLaunchKernelEx, const LaunchConfig *, Function, void **,         \
+    void **)                                                                   \
   X(encodeMap, cuTensorMapEncodeTiled, void *, int, std::uint32_t, void *,     \
     const std::uint64_t *, const std::uint64_t *, const std::uint32_t *,       \
     const std::uint32_t *, int, int, int, int)                                 \
   X(allocate, cuMemAllocAsync, Address *, std::size_t, Stream)                 \
   X(release, cuMemFreeAsync, Address, Stream)                                  \
+  X(allocateForGood, cuMemAlloc_v2, Address *, std::size_t)                    \
   X(allocateHost, cuMemHostAlloc, void **, std::size_t, unsigned)              \
   X(releaseHost, cuMemFreeHost, void *)                                        \
   X(hostAddress, cuMemHostGetDevicePointer_v2, Address *, void *, unsigned)    \

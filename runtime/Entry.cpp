@@ -215,16 +215,22 @@ Expected<> Call::launch(void *memory, void *stream) {
     const GpuKernel *kernel = nullptr;
   };
   std::vector<Launch> launches;
+  bool drawsWork = false;
   for (std::size_t i = 0; i < variant->launches.size(); ++i)
     if (std::int64_t points =
             evaluation->points(i).value_or(gpu.ampleBlocks())) {
       Launch &launch = launches.emplace_back(Launch{points});
       evaluation->operands(i, buffers, launch.operands);
       ATTILE_ASSIGN(launch.kernel, load(variant->launches[i], launch.operands));
+      drawsWork |= gpu.drawsWork(*launch.kernel, points);
     }
+  void *counter = nullptr;
+  if (drawsWork) {
+    ATTILE_ASSIGN(counter, queue.counter([&] { return workspace.counter(); }));
+  }
   ATTILE_TRY(fillBuffers(*evaluation, buffers, &queue));
   for (const auto &[points, operands, kernel] : launches)
-    ATTILE_TRY(queue.launch(*kernel, operands, points, workspace.counter()));
+    ATTILE_TRY(queue.launch(*kernel, operands, points, counter));
   return {};
 }
 

@@ -12,11 +12,13 @@
 #include <climits>
 #include <cstring>
 #include <map>
+#include <thread>
 
 namespace attile {
 namespace {
 
-constexpr std::size_t RecordsPerPage = 256;
+constexpr std::size_t RecordsPerPage = 256, MostCounters = 256,
+                      CounterBytes = 4;
 
 /// While a graph is captured the driver refuses, on any thread, calls that it
 /// cannot replay. Those that do not touch the captured stream need no replay.
@@ -49,6 +51,10 @@ static OpenGpus &openGpus() {
 
 static cuda::Address addressOf(const void *pointer) {
   return reinterpret_cast<std::uintptr_t>(pointer);
+}
+
+static bool isPerThread(cuda::Stream stream) {
+  return addressOf(stream) == cuda::StreamPerThread;
 }
 
 static bool isReady(FaultRecord &record) {
@@ -138,6 +144,10 @@ Expected<const GpuKernel *> Gpu::load(KernelImage image) {
                 text::format("{}{}{}", loaded.error().message,
                              log[0] ? "\n" : "", log.c_str()));
 
+  // Blocks that start early would otherwise crowd the first processors to come
+  // free.
+  if (image.persistent)
+    image.sharedBytes = std::max(image.sharedBytes, sharedLimit / 2 + 1);
   GpuKernel kernel{std::move(image), {module, driver.unloadModule}};
   ATTILE_TRY(driver.check(
       driver.getFunction(&kernel.function, module, kernel.image.name.c_str()),
@@ -153,8 +163,11 @@ Expected<const GpuKernel *> Gpu::load(KernelImage image) {
 }
 
 Expected<Gpu::Faults> Gpu::faultsOf(cuda::Stream stream) {
+  static thread_local const char thisThread = 0;
+  const void *key =
+      isPerThread(stream) ? static_cast<const void *>(&thisThread) : stream;
   std::lock_guard lock(mutex);
-  if (auto found = faults.find(stream); found != faults.end())
+  if (auto found = faults.find(key); found != faults.end())
     return found->second;
 
   OutsideCapture outside(driver);
@@ -173,8 +186,8 @@ Expected<Gpu::Faults> Gpu::faultsOf(cuda::Stream stream) {
   ATTILE_TRY(
       driver.check(driver.hostAddress(&address, page, 0), "map host memory"));
   std::size_t slot = faults.size() % RecordsPerPage;
-  return faults[stream] = {static_cast<FaultRecord *>(page) + slot,
-                           address + slot * sizeof(FaultRecord)};
+  return faults[key] = {static_cast<FaultRecord *>(page) + slot,
+                        address + slot * sizeof(FaultRecord)};
 }
 
 Expected<> Gpu::takeFault(FaultRecord &record) {
@@ -218,16 +231,54 @@ Expected<> Gpu::synchronizeAll() {
   return {};
 }
 
+bool Gpu::Queue::isCapturing() const {
+  int capturing = 0;
+  return gpu.driver.isCapturing(stream, &capturing) != 0 || capturing;
+}
+
 Expected<> Gpu::Queue::takeFault() {
   ATTILE_ASSIGN(Faults faults, gpu.faultsOf(stream));
   if (!isReady(*faults.record)) [[likely]]
     return {};
   // Threads that are still running would fill the record again.
   OutsideCapture outside(gpu.driver);
-  int capturing = 0;
-  if (gpu.driver.isCapturing(stream, &capturing) == 0 && !capturing)
+  if (!isCapturing())
     ATTILE_TRY(wait());
   return gpu.takeFault(*faults.record);
+}
+
+/// Null if there is none. A graph has none, since it may run on any stream.
+Expected<void *> Gpu::Queue::ownCounter() {
+  unsigned long long number = 0;
+  if (isCapturing() || gpu.driver.streamNumber(stream, &number) != 0)
+    return nullptr;
+  std::lock_guard lock(gpu.mutex);
+  std::size_t slot = std::ranges::find(gpu.countingStreams, number) -
+                     gpu.countingStreams.begin();
+  if (slot == MostCounters)
+    return nullptr;
+  if (!gpu.counters) {
+    OutsideCapture outside(gpu.driver);
+    if (gpu.driver.allocateForGood(&gpu.counters,
+                                   MostCounters * CounterBytes) != 0)
+      return nullptr;
+  }
+  auto *counter = reinterpret_cast<void *>(gpu.counters + slot * CounterBytes);
+  if (slot == gpu.countingStreams.size()) {
+    ATTILE_TRY(fill(counter, 1, CounterBytes, 0));
+    gpu.countingStreams.push_back(number);
+  }
+  return counter;
+}
+
+Expected<void *>
+Gpu::Queue::counter(const std::function<Expected<void *>()> &spare) {
+  ATTILE_ASSIGN(void *counter, ownCounter());
+  if (!counter) {
+    ATTILE_ASSIGN(counter, spare());
+    ATTILE_TRY(fill(counter, 1, CounterBytes, 0));
+  }
+  return counter;
 }
 
 Expected<> Gpu::Queue::launch(const GpuKernel &kernel,
@@ -239,14 +290,21 @@ Expected<> Gpu::Queue::launch(const GpuKernel &kernel,
       void *parameter,
       packParameter(gpu.driver, image, operands,
                     {addressOf(counter), faults.address, kernel.number}));
-  if (image.drawsWork && points > gpu.multiprocessorCount)
-    ATTILE_TRY(fill(counter, 1, 4, 0));
+
   std::int64_t most = image.persistent ? gpu.multiprocessorCount : INT_MAX;
   auto blocks =
       static_cast<unsigned>(std::clamp<std::int64_t>(points, 1, most));
+  static const bool Early = !std::getenv("NO_PDL");
+  static constexpr cuda::LaunchAttribute StartsEarly{cuda::LaunchStartsEarly,
+                                                     {1}};
+  cuda::LaunchConfig config{{blocks, 1, 1},
+                            {static_cast<unsigned>(image.threads), 1, 1},
+                            static_cast<unsigned>(image.sharedBytes),
+                            stream,
+                            &StartsEarly,
+                            image.startsEarly && Early};
   return gpu.driver.check(
-      gpu.driver.launch(kernel.function, blocks, 1, 1, image.threads, 1, 1,
-                        image.sharedBytes, stream, &parameter, nullptr),
+      gpu.driver.launch(&config, kernel.function, &parameter, nullptr),
       "launch the kernel");
 }
 
@@ -274,18 +332,34 @@ Expected<> Gpu::Queue::fill(void *data, std::size_t count, int size,
 
 Expected<std::shared_ptr<void>> Gpu::Queue::allocate(std::size_t bytes) {
   OutsideCapture outside(gpu.driver);
+  bool isInGraph = isCapturing();
+  if (!isInGraph) {
+    std::lock_guard lock(gpu.mutex);
+    std::erase_if(gpu.unreleased, [&](const auto &old) {
+      return old.first == stream && gpu.driver.release(old.second, stream) == 0;
+    });
+  }
   cuda::Address address = 0;
   if (cuda::Status status = gpu.driver.allocate(
           &address, std::max<std::size_t>(bytes, 1), stream))
     ATTILE_TRY(gpu.driver.check(
         status,
         text::format("allocate {} bytes of GPU memory", bytes).c_str()));
-  return std::shared_ptr<void>(reinterpret_cast<void *>(address),
-                               [&gpu = gpu, stream = stream](void *data) {
-                                 ContextScope scope(gpu);
-                                 OutsideCapture outside(gpu.driver);
-                                 gpu.driver.release(addressOf(data), stream);
-                               });
+  auto release = [&gpu = gpu, stream = stream, isInGraph,
+                  maker = std::this_thread::get_id()](void *data) {
+    Queue queue(gpu, stream);
+    OutsideCapture outside(gpu.driver);
+    // A graph can free only its own memory.
+    if (!isInGraph && queue.isCapturing()) {
+      std::lock_guard lock(gpu.mutex);
+      gpu.unreleased.emplace_back(stream, addressOf(data));
+      return;
+    }
+    if (isPerThread(stream) && maker != std::this_thread::get_id())
+      gpu.driver.waitForContext();
+    gpu.driver.release(addressOf(data), stream);
+  };
+  return std::shared_ptr<void>(reinterpret_cast<void *>(address), release);
 }
 
 Expected<> Gpu::Queue::upload(void *to, const void *from, std::size_t bytes) {

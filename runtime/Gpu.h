@@ -8,6 +8,7 @@
 #include "runtime/Tensor.h"
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -53,6 +54,10 @@ public:
   /// Has the driver assemble `image`.
   Expected<const GpuKernel *> load(KernelImage image);
 
+  bool drawsWork(const GpuKernel &kernel, std::int64_t points) const {
+    return kernel.image.drawsWork && points > multiprocessorCount;
+  }
+
   class Queue;
 
 private:
@@ -91,7 +96,12 @@ private:
   std::mutex mutex;
   std::deque<GpuKernel> kernels;
   std::vector<HostMemory> faultPages;
-  std::unordered_map<cuda::Stream, Faults> faults;
+  std::unordered_map<const void *, Faults> faults;
+  /// The streams that have a work counter, by numbers that are never reused.
+  std::vector<unsigned long long> countingStreams;
+  cuda::Address counters = 0;
+  /// Memory from before a capture that was let go during it.
+  std::vector<std::pair<cuda::Stream, cuda::Address>> unreleased;
 };
 
 /// Puts work on one stream, from the thread that made the queue.
@@ -103,8 +113,13 @@ public:
   /// Reports, once, a check that an earlier kernel on this stream has failed.
   Expected<> takeFault();
 
-  /// Launches `kernel` over a grid of about `points` points. `counter` is four
-  /// bytes of device memory, if the kernel draws work.
+  /// A work counter for the next launches. It is the stream's own if it can be,
+  /// which saves clearing one. Otherwise `spare` must give four bytes of device
+  /// memory.
+  Expected<void *> counter(const std::function<Expected<void *>()> &spare);
+
+  /// Launches `kernel` over a grid of about `points` points. It needs a
+  /// `counter` if it `drawsWork`.
   Expected<> launch(const GpuKernel &kernel, std::span<const Operand> operands,
                     std::int64_t points, void *counter);
 
@@ -120,6 +135,9 @@ public:
   Expected<> wait();
 
 private:
+  bool isCapturing() const;
+  Expected<void *> ownCounter();
+
   Gpu &gpu;
   cuda::Stream stream;
   ContextScope scope;

@@ -16,7 +16,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorMapSpec, operand, dimensions, swizzled,
                                    written)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FaultSite, kind, format, values, where)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelImage, name, ptx, threads, sharedBytes,
-                                   persistent, drawsWork, maps, sites)
+                                   persistent, drawsWork, startsEarly, maps,
+                                   sites)
 // NOLINTEND(readability-identifier-naming)
 
 } // namespace attile

@@ -89,8 +89,10 @@ struct KernelImage {
   /// but for a persistent kernel no more than one for each multiprocessor.
   bool persistent = false;
   /// Whether the kernel needs a work counter when it has fewer blocks than
-  /// points: 4 bytes that are zero at launch.
+  /// points: 4 bytes that are zero at launch, and again when it ends.
   bool drawsWork = false;
+  /// Whether the kernel itself waits for the launch before it to end.
+  bool startsEarly = false;
   std::vector<TensorMapSpec> maps;
   std::vector<FaultSite> sites;
 };

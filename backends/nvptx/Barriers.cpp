@@ -121,8 +121,10 @@ void Codegen::emit(sched::ArriveOp op) {
        barrierAt(op.getRing(), op.getBarrier(), scalar(op.getSlot()))});
 }
 
+/// Other roles never come here, so this is not `bar`, which is for all threads.
 void Codegen::emit(sched::MeetOp op) {
-  thread.effect(formatv("bar.{0} $0, {1};", op.getPass() ? "arrive" : "sync",
+  thread.effect(formatv("barrier.{0} $0, {1};",
+                        op.getPass() ? "arrive" : "sync",
                         op.getGroups() * sched::ThreadsPerGroup),
                 scalar(op.getPoint()));
 }

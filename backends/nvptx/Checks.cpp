@@ -62,7 +62,7 @@ void Codegen::reportChecks() {
     Registers inputs{word(Extra::FaultRecord, thread.getInt64Ty()),
                      word(Extra::KernelNumber, thread.getInt32Ty()), site};
     std::string text = formatv("{{ .reg .b32 old; .reg .pred p;\n"
-                               "\tatom.sys.global.cas.b32 old, [$0], 0, 1;\n"
+                               "\tatom.gpu.global.cas.b32 old, [$0], 0, 1;\n"
                                "\tsetp.eq.u32 p, old, 0;\n"
                                "\t@p st.global.v2.b32 [$0+{0}], {{$1, $2};\n",
                                offsetof(FaultRecord, kernel));

@@ -58,6 +58,7 @@ private:
   Register word(int64_t number, llvm::Type *type);
   Register word(Extra extra, llvm::Type *type);
   View viewOf(Value view);
+  void awaitPredecessor();
   void emitRoles();
   void emitRole(sched::RoleOp role);
 

@@ -46,12 +46,15 @@ void Codegen::emitAny(mlir::Operation *op) {
         result(
             thread.CreateIntrinsic(Intrinsic::nvvm_read_ptx_sreg_nctaid_x, {}));
       })
-      .Case([&](sched::DrawOp) {
+      .Case([&](sched::DrawOp draw) {
         image.drawsWork = true;
+        Registers inputs{
+            word(Extra::Counter, thread.getInt64Ty()),
+            thread.CreateSub(scalar(draw.getCount()), thread.i32(1))};
         result(thread
-                   .effect({"atom.global.add.u32 $0, [$1], 1;",
+                   .effect({"atom.global.inc.u32 $0, [$1], $2;",
                             {thread.getInt32Ty()},
-                            {word(Extra::Counter, thread.getInt64Ty())}})
+                            inputs})
                    .front());
       })
       .Default([&](mlir::Operation *) {

@@ -12,7 +12,8 @@ using namespace llvm;
 using namespace attile;
 using namespace attile::nvptx;
 
-static constexpr int64_t WordBytes = 8, MapBytes = 128, ParameterAlignment = 64;
+static constexpr int64_t WordBytes = 8, MapBytes = 128, ParameterAlignment = 64,
+                         MostParameterBytes = 32764;
 static constexpr unsigned GlobalSpace = 1, SharedSpace = 3;
 
 Codegen::Codegen(tile::LaunchOp launch, int capability, Module &module,
@@ -38,6 +39,14 @@ void Codegen::declare() {
   }
   firstWords.push_back(words);
   words += static_cast<int64_t>(Extra::Count);
+  auto bytes =
+      static_cast<int64_t>(alignTo(words * WordBytes, ParameterAlignment));
+  if (bytes > MostParameterBytes) {
+    emitError(launch.getLoc())
+        << "the tensors and numbers that this grid uses take " << bytes
+        << " bytes to describe, and a GPU's limit is " << MostParameterBytes;
+    hasFailed = true;
+  }
 
   for (sched::RoleOp role : launch.getOps<sched::RoleOp>()) {
     image.threads +=
@@ -60,9 +69,7 @@ void Codegen::declare() {
     function->addFnAttr("nvvm.minctasm", "1");
   function->addParamAttrs(
       0, AttrBuilder(context)
-             .addByValAttr(
-                 ArrayType::get(thread.getInt8Ty(),
-                                alignTo(words * WordBytes, ParameterAlignment)))
+             .addByValAttr(ArrayType::get(thread.getInt8Ty(), bytes))
              .addAlignmentAttr(ParameterAlignment)
              .addAttribute("nvvm.grid_constant"));
   thread.SetInsertPoint(BasicBlock::Create(context, "entry", function));
@@ -184,11 +191,24 @@ void Codegen::emitRoles() {
   thread.CreateRetVoid();
 }
 
+/// Lets this launch start, as far as here, while the one before it is ending.
+void Codegen::awaitPredecessor() {
+  image.startsEarly = true;
+  thread.turn = thread
+                    .effect({"griddepcontrol.wait;\n\tgriddepcontrol.launch_"
+                             "dependents;\n\tmov.b32 $0, 0;",
+                             {thread.getInt32Ty()},
+                             {}})
+                    .front();
+}
+
 mlir::LogicalResult Codegen::run() {
   if (isHopper())
     describeTensorMaps();
   declare();
   initializeBarriers();
+  if (isHopper())
+    awaitPredecessor();
   emitRoles();
   return mlir::failure(hasFailed);
 }

@@ -45,6 +45,9 @@ public:
   /// The GPU's compute capability, such as 90.
   const int capability;
   tile::TensorQuery isWritten{tile::isWritten};
+  /// If the launch starts early: what a load must depend on, so that it comes
+  /// after the launch before has ended.
+  Register turn = nullptr;
 
   /// An 8-bit float is its byte.
   llvm::Type *typeOf(mlir::Type scalar);

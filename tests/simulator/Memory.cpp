@@ -33,8 +33,8 @@ static Action plainAccess(const Instruction &op) {
   bool gives = op.name() == "ld" || op.name() == "atom",
        writes = op.name() != "ld";
   bool isParameter = op.has("param"), isShared = op.has("shared");
-  bool adds = op.has("add"), swaps = op.has("cas");
-  require(!writes || op.name() == "st" || adds || swaps,
+  bool adds = op.has("add"), swaps = op.has("cas"), counts = op.has("inc");
+  require(!writes || op.name() == "st" || adds || swaps || counts,
           "the simulator does not know this atomic");
   return [=, &op, type = op.types[0]](Warp &warp) {
     const Operand &values = writes ? op.operands.back() : op.operands.front();
@@ -50,6 +50,8 @@ static Action plainAccess(const Instruction &op) {
       for (std::size_t i = 0; i < values.size(); ++i, at += size) {
         Word old = 0, given = warp[values[i]][lane];
         std::memcpy(&old, at, size);
+        if (counts)
+          given = old >= type.truncate(given) ? 0 : old + 1;
         given = adds ? sum(type, old, given) : given;
         if (writes &&
             (!swaps || old == type.truncate(warp[op.operands[2]][lane])))

@@ -48,7 +48,7 @@ static Action collective(const Instruction &op) {
   if (op.name() == "elect")
     return fromSource(
         [](Warp &, const Lanes &, int lane) { return lane == 0; });
-  if (op.name() == "bar" && !op.has("warp"))
+  if (op.name().starts_with("bar") && !op.has("warp"))
     return meeting(op);
   return {};
 }
@@ -69,7 +69,8 @@ static Action decode(const Instruction &op) {
 static bool step(Warp &warp, Program &program) {
   for (auto [place, lanes] : warp.places) {
     Instruction &op = program.instructions.at(place);
-    if (warp.places.size() > 1 && (op.name() == "bar" || op.has("sync")))
+    if (warp.places.size() > 1 &&
+        (op.name().starts_with("bar") || op.has("sync")))
       continue;
     warp.active = lanes;
     if (op.guard)

@@ -54,10 +54,10 @@ tile.launch @meeting_of_one_thread(%n: i32) {
 
 // -----
 
-tile.launch @draw_by_a_group() {
+tile.launch @draw_by_a_group(%n: i32) {
   sched.role "role" groups 1 {
     // expected-error @+1 {{needs a role of one thread}}
-    %0 = sched.draw
+    %0 = sched.draw %n
   }
 }
 

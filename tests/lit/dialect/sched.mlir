@@ -9,7 +9,7 @@ tile.launch @pipeline(%x: !tile.view<2 x bf16>, %n: i32) {
   // CHECK: sched.role "producer" groups 0 registers 24 {
   sched.role "producer" groups 0 registers 24 {
     // CHECK: sched.draw
-    %point = sched.draw
+    %point = sched.draw %n
     // CHECK: sched.block_id
     %block = sched.block_id
     // CHECK: sched.block_count

@@ -154,16 +154,18 @@ TEST_F(StreamsTest, CallsThatOverlapShareNoCounter) {
 TEST_F(StreamsTest, ExhaustedMemoryLeaksNothingAndPasses) {
   setLengths({8, 1, 2, 3, 4});
   int before = driver.liveAllocations;
-  // The output, the log-sum-exp and the workspace.
-  for (int room = 0; room < 3; ++room) {
+  // The output and the log-sum-exp.
+  for (int room = 0; room < 2; ++room) {
     driver.mostAllocations = before + room;
     EXPECT_THAT(
         [&] { attend(&first); },
         ThrowsMessage<Error>(HasSubstr("bytes of GPU memory: out of memory")));
     EXPECT_EQ(driver.liveAllocations, before);
   }
-  driver.mostAllocations = before + 3;
-  expectLengths(attend(&first), {8, 1, 2, 3, 4});
+  driver.mostAllocations = before + 2;
+  // The first call leaves the stream's counter ready for the second.
+  for (int call = 0; call < 2; ++call)
+    expectLengths(attend(&first), {8, 1, 2, 3, 4});
 }
 
 TEST(Prefix, IsTheStartOfTheLastAxis) {

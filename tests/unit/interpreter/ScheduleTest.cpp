@@ -18,7 +18,7 @@ tile.launch @square(%x: !tile.view<3 x bf16>, %y: !tile.view<3 x f32>) {
   %out = sched.ring "out" slots 1 writers 0 readers 0 at 17408 : <64x64xf32>
   sched.role "producer" groups 0 {
     scf.while : () -> () {
-      %point = sched.draw
+      %point = sched.draw %c64
       %ws, %wp = sched.advance %work : <4xi8>
       %wq = arith.xori %wp, %c1 : i32
       sched.wait free %work[%ws] phase %wq : <4xi8>

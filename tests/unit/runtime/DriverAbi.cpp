@@ -18,6 +18,7 @@ constexpr bool standsFor() {
     return true;
   else if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs>)
     return std::is_same_v<Theirs, CUtensorMap *> ||
+           std::is_same_v<Theirs, const CUlaunchConfig *> ||
            standsFor<std::remove_pointer_t<Ours>,
                      std::remove_pointer_t<Theirs>>();
   else
@@ -68,6 +69,22 @@ static_assert(MapSwizzle128 == CU_TENSOR_MAP_SWIZZLE_128B);
 static_assert(MapPromotion128 == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
 static_assert(MapFillZero == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 static_assert(sizeof(CUtensorMap) == 128);
+static_assert(LaunchStartsEarly ==
+              CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+static_assert(sizeof(LaunchAttribute) == sizeof(CUlaunchAttribute));
+static_assert(offsetof(LaunchAttribute, value) ==
+              offsetof(CUlaunchAttribute, value));
+static_assert(sizeof(LaunchConfig) == sizeof(CUlaunchConfig));
+static_assert(offsetof(LaunchConfig, threads) ==
+              offsetof(CUlaunchConfig, blockDimX));
+static_assert(offsetof(LaunchConfig, sharedBytes) ==
+              offsetof(CUlaunchConfig, sharedMemBytes));
+static_assert(offsetof(LaunchConfig, stream) ==
+              offsetof(CUlaunchConfig, hStream));
+static_assert(offsetof(LaunchConfig, attributes) ==
+              offsetof(CUlaunchConfig, attrs));
+static_assert(offsetof(LaunchConfig, attributeCount) ==
+              offsetof(CUlaunchConfig, numAttrs));
 
 } // namespace
 } // namespace attile::cuda

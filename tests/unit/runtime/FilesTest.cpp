@@ -54,6 +54,7 @@ protected:
       1024,
       true,
       true,
+      true,
       {{2, {{1, MapDimension::Extent::Window, 1LL << 33, 64}}, false, true}},
       {{ErrorKind::Index, "{}", "i", {{"a.tile", 3, 5}}}}};
 };

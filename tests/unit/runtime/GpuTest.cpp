@@ -90,11 +90,51 @@ TEST_F(GpuTest, LaysOutTheParameter) {
   EXPECT_EQ(counter, 99U);
 }
 
-TEST_F(GpuTest, APersistentKernelGetsAZeroCounterAndFewBlocks) {
+TEST_F(GpuTest, AStreamKeepsOneCounterUnlessItIsCapturedOrOneOfVeryMany) {
+  auto counterOf = [&](void *own) {
+    return static_cast<std::uint32_t *>(
+        Gpu::Queue(gpu, own).counter([&] { return &counter; }).value());
+  };
+  std::uint32_t *kept = counterOf(&stream);
+  EXPECT_EQ(*kept, 0U);
+  EXPECT_EQ(counterOf(&stream), kept);
+  EXPECT_NE(counterOf(nullptr), kept);
+  EXPECT_EQ(counter, 99U);
+  mock::state().capturing = true;
+  EXPECT_EQ(counterOf(&stream), &counter);
+  mock::state().capturing = false;
+  std::vector<char> streams(300);
+  for (char &fresh : streams)
+    ASSERT_EQ(*counterOf(&fresh), 0U);
+  EXPECT_EQ(counterOf(&streams.back()), &counter);
+}
+
+TEST_F(GpuTest, MemoryLetGoDuringACaptureIsReleasedAfterIt) {
+  Gpu::Queue queue(gpu, &stream);
+  int before = mock::state().liveAllocations;
+  std::shared_ptr<void> memory = queue.allocate(8).value();
+  mock::state().capturing = true;
+  memory.reset();
+  mock::state().capturing = false;
+  EXPECT_TRUE(queue.allocate(8));
+  EXPECT_EQ(mock::state().liveAllocations, before);
+}
+
+TEST_F(GpuTest, EachThreadsOwnStreamHasItsOwnFaults) {
+  auto *own = reinterpret_cast<void *>(cuda::StreamPerThread);
+  mock::state().onLaunch = [](const mock::Launch &launch) {
+    reinterpret_cast<FaultRecord *>(launch.words[1])->ready = 1;
+  };
+  ASSERT_TRUE(
+      Gpu::Queue(gpu, own).launch(*gpu.load(image).value(), {}, 1, nullptr));
+  std::jthread([&] { EXPECT_TRUE(Gpu::Queue(gpu, own).takeFault()); }).join();
+  EXPECT_FALSE(Gpu::Queue(gpu, own).takeFault());
+}
+
+TEST_F(GpuTest, APersistentKernelGetsFewBlocks) {
   image.persistent = image.drawsWork = true;
   launch({}, 0, 1000);
   EXPECT_EQ(last.blocks, 132U);
-  EXPECT_EQ(counter, 0U);
   launch({}, 0, 5);
   EXPECT_EQ(last.blocks, 5U);
 }

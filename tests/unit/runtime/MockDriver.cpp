@@ -11,6 +11,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -43,6 +44,7 @@ pid_t initializedBy = 0;
 std::mutex allocationsMutex;
 /// Where each allocation starts, by where it ends.
 std::map<Address, Address> allocations;
+std::set<Address> inGraphs;
 
 bool has(std::string_view trouble) {
   const char *own = std::getenv("MOCK_TROUBLE");
@@ -190,6 +192,11 @@ Status cuCtxSynchronize() {
 
 Status cuStreamSynchronize(Stream) { return cuCtxSynchronize(); }
 
+Status cuStreamGetId(Stream stream, unsigned long long *number) {
+  *number = reinterpret_cast<std::uintptr_t>(stream);
+  return mock::state().capturing ? Capturing : inContext();
+}
+
 Status cuStreamIsCapturing(Stream, int *status) {
   *status = mock::state().capturing;
   return inContext();
@@ -241,13 +248,20 @@ Status cuFuncSetAttribute(Function function, int attribute, int value) {
   return inContext();
 }
 
-Status cuLaunchKernel(Function function, unsigned x, unsigned y, unsigned z,
-                      unsigned threads, unsigned threadsY, unsigned threadsZ,
-                      unsigned sharedBytes, Stream stream, void **parameters,
-                      void **extra) {
+Status cuLaunchKernelEx(const LaunchConfig *config, Function function,
+                        void **parameters, void **extra) {
+  unsigned x = config->blocks[0], threads = config->threads[0],
+           sharedBytes = config->sharedBytes;
+  Stream stream = config->stream;
+  bool startsEarly = config->attributeCount == 1 &&
+                     config->attributes->name == LaunchStartsEarly &&
+                     config->attributes->value[0];
   if (x == 0 || x >> 31 || threads == 0 || threads > 1024 || extra ||
-      y * z * threadsY * threadsZ != 1 ||
-      std::cmp_greater(sharedBytes, function->sharedLimit))
+      config->blocks[1] * config->blocks[2] * config->threads[1] *
+              config->threads[2] !=
+          1 ||
+      std::cmp_greater(sharedBytes, function->sharedLimit) ||
+      (startsEarly && !function->ptx.contains("griddepcontrol.wait")))
     return InvalidValue;
   if (mock::state().simulating) {
     // The parameter is declared as `.b8 name_param_0[size]`.
@@ -310,16 +324,27 @@ Status cuMemAllocAsync(Address *address, std::size_t bytes, Stream) {
     return InvalidValue;
   *address = reinterpret_cast<Address>(data);
   ++mock::state().liveAllocations;
+  if (mock::state().capturing)
+    inGraphs.insert(*address);
   return inContext();
 }
 
 Status cuMemFreeAsync(Address address, Stream) {
   if (Status status = outsideCapture())
     return status;
+  if (mock::state().capturing && !inGraphs.erase(address))
+    return InvalidValue;
   // A graph keeps its memory for as long as it lives.
   std::shared_ptr<void> memory(reinterpret_cast<void *>(address), release);
   --mock::state().liveAllocations;
   return enqueue([memory] { return 0; });
+}
+
+Status cuMemAlloc_v2(Address *address, std::size_t bytes) {
+  if (Status status = outsideCapture())
+    return status;
+  *address = reinterpret_cast<Address>(allocate(bytes));
+  return 0;
 }
 
 Status cuMemHostAlloc(void **data, std::size_t bytes, unsigned flags) {
