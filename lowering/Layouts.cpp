@@ -21,8 +21,8 @@ static char plainLetter(char letter) {
   return llvm::toLower(totalOf({letter}).front());
 }
 
-/// With no dots: the plain layout that pads the largest tile least, and enough
-/// groups that a thread holds a few dozen of its elements.
+/// With no dots: a plain layout whose warps move whole lines of memory, unless it would be half padding; and enough
+/// groups that a thread holds a few dozen elements of the largest tile.
 static Team choosePlain(tile::GridOp grid) {
   RankedTensorType largest;
   grid.walk([&](Operation *op) {
@@ -43,7 +43,7 @@ static Team choosePlain(tile::GridOp grid) {
   };
   Team best{1, 8};
   for (unsigned lanes : {16, 4, 32, 2, 1})
-    if (registers({1, lanes}) < registers(best))
+    if (2 * registers({1, lanes}) <= registers(best))
       best.lanes = lanes;
   while (best.groups < 4 && registers(best) > 32 &&
          registers({best.groups * 2, best.lanes}) < registers(best))

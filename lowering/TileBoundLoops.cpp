@@ -2,6 +2,7 @@
 // testing its condition on whole runs of iterations. So a band costs its own
 // area. The iterations in between keep their test.
 
+#include "dialect/Scans.h"
 #include "lowering/Intervals.h"
 #include "lowering/Passes.h"
 #include "lowering/Skips.h"
@@ -54,6 +55,18 @@ static Value countSkipped(Emitter &emit, Value total,
       .front();
 }
 
+/// The same, one iteration at a time.
+static Value scanSkipped(Emitter &emit, Value total, function_ref<Value(Value)> skipped) {
+  auto goesOn = [&](Emitter::Values &n) {
+    return emit.branch(emit.within(n[0], total), emit.getI1Type(),
+                [&] { return Emitter::Values{skipped(n[0])}; },
+                [&] { return Emitter::Values{emit.truth(false)}; }).front();
+  };
+  Value count = emit.loop(emit.zero(total.getType()), goesOn, [&](ValueRange n) { return Emitter::Values{emit.add(n[0], 1)}; }).front();
+  count.getDefiningOp()->setAttr(tile::ScanAttribute, emit.getUnitAttr());
+  return count;
+}
+
 /// Moves out of `outer` the scalar code for `value`, as far as it is the same
 /// in every iteration. It is safe to run early: a search always ends, and the
 /// front end has guarded every division. Returns whether all of it moved.
@@ -62,7 +75,7 @@ static bool hoist(Value value, scf::ForOp outer,
   if (outer.isDefinedOutsideOfLoop(value))
     return true;
   Operation *op = value.getDefiningOp();
-  if (!op || !isMemoryEffectFree(op) ||
+  if (!op || !(isMemoryEffectFree(op) || searches.contains(op)) ||
       isa<RankedTensorType>(value.getType()) ||
       (op->getNumRegions() && !searches.contains(op)))
     return false;
@@ -92,42 +105,39 @@ static void bound(scf::ForOp loop, Skip skip) {
         return skipped(emit.sub(emit.sub(end, n), width), width);
       });
   Value stop = emit.sub(end, dropped);
-  // What is loaded could be anything over a run, so such a test goes on one
+  DenseSet<Operation *> searches{passed.getDefiningOp(), dropped.getDefiningOp()};
+  SmallVector<Operation *> scans;
+// What is loaded could be anything over a run, so such a test goes on one
   // iteration at a time.
   if (llvm::any_of(loop.getOps<tile::LoadOp>(), [&](tile::LoadOp load) {
         return isRepeatable(load, loop);
       })) {
-    auto scan = [&](Value from, Value to, int64_t by) {
-      auto goesOn = [&](Emitter::Values &at) {
-        return emit
-            .branch(
-                emit.eq(at[0], to), emit.getI1Type(),
-                [&] { return Emitter::Values{emit.truth(false)}; },
-                [&] {
-                  return Emitter::Values{
-                      allSkipped(emit, loop, skip, at[0], at[0])};
-                })
-            .front();
-      };
-      return emit
-          .loop(from, goesOn,
-                [&](ValueRange at) {
-                  return Emitter::Values{emit.add(at[0], by)};
-                })
-          .front();
+    // Its loads may leave the loop around this one, if that has a step to make them.
+    auto outer = dyn_cast<scf::ForOp>(loop->getParentOp());
+    auto scan = [&](function_ref<Value(Value)> iteration) {
+      Value total = emit.sub(stop, first);
+      if (outer)
+        total = emit.select(emit.lt(outer.getLowerBound(), outer.getUpperBound()), total, 0);
+      Value count = scanSkipped(emit, total, [&](Value n) {
+        Value at = iteration(n);
+        return allSkipped(emit, loop, skip, at, at);
+      });
+      scans.push_back(count.getDefiningOp());
+      return count;
     };
     stop = emit.max(stop, first);
-    first = scan(first, stop, 1);
-    stop = emit.add(scan(emit.sub(stop, 1), emit.sub(first, 1), -1), 1);
+    first = emit.add(first, scan([&](Value n) { return emit.add(first, n); }));
+    stop = emit.sub(stop, scan([&](Value n) { return emit.sub(emit.sub(stop, n), 1); }));
   }
   loop.setLowerBound(first);
   loop.setUpperBound(stop);
 
-  DenseSet<Operation *> searches{passed.getDefiningOp(),
-                                 dropped.getDefiningOp()};
-  for (auto outer = loop->getParentOfType<scf::ForOp>(); outer;
-       outer = outer->getParentOfType<scf::ForOp>())
-    hoist(loop.getUpperBound(), outer, searches);
+  for (auto outer = loop->getParentOfType<scf::ForOp>(); outer; outer = outer->getParentOfType<scf::ForOp>()) {
+    DenseSet<Operation *> movable = searches;
+    if (outer == loop->getParentOp())
+      movable.insert_range(scans);
+    hoist(loop.getUpperBound(), outer, movable);
+  }
 }
 
 namespace {

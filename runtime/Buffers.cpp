@@ -94,10 +94,25 @@ Expected<> fill(const TensorView &view, const Operand &value,
 
 Expected<> fillBuffers(const Evaluation &evaluation,
                        std::span<const TensorView> buffers, Gpu::Queue *queue) {
-  for (std::size_t i = 0; i < buffers.size(); ++i)
-    if (std::optional<Operand> value = evaluation.fill(i))
+  // On a GPU each fill is a launch, so zeros that lie end to end take one.
+  TensorView zeros{nullptr, DType::I8, 1};
+  auto flush = [&] { return fill(zeros, std::int64_t{0}, queue); };
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    std::optional<Operand> value = evaluation.fill(i);
+    if (!value)
+      continue;
+    if (bitsOf(*value, buffers[i].dtype) != 0) {
       ATTILE_TRY(fill(buffers[i], *value, queue));
-  return {};
+      continue;
+    }
+    if (buffers[i].data != static_cast<std::byte *>(zeros.data) + zeros.shape[0]) {
+      ATTILE_TRY(flush());
+      zeros = {buffers[i].data, DType::I8, 1};
+    }
+    ATTILE_ASSIGN(std::int64_t bytes, bytesOf(buffers[i]));
+    zeros.shape[0] += bytes;
+  }
+  return flush();
 }
 
 Expected<> Workspace::layOut(const Plan &plan, const Evaluation &evaluation,

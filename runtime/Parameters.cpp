@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::int64_t Alignment = 16;
 constexpr std::int64_t StrideLimit = std::int64_t{1} << 40;
-constexpr std::size_t MaxMapRank = 5;
+constexpr std::size_t MaxMapRank = TensorMapSpec::MostDimensions;
 
 /// Has the size of a tensor map, and the alignment that the driver asks of one.
 struct alignas(128) Line {

@@ -63,6 +63,13 @@ void Codegen::initializeBarriers() {
   thread.effect("bar.sync 0;");
 }
 
+void Codegen::emit(sched::DrawOp op) {
+  image.drawsWork = true;
+  Registers inputs{leads(), word(Extra::Counter, thread.getInt64Ty()), thread.CreateSub(scalar(op.getCount()), thread.i32(1))};
+  Register drawn = thread.effect({"@$1 atom.global.inc.u32 $0, [$2], $3;", {thread.getInt32Ty()}, inputs}).front();
+  define(op, {hasLanes ? thread.uniform(drawn) : drawn});
+}
+
 /// A ring's cursor counts through two laps, so it holds the slot and the phase.
 void Codegen::emit(sched::AdvanceOp op) {
   AllocaInst *&cursor = cursors[op.getRing()];
@@ -113,11 +120,11 @@ static bool isTouchedByLanes(mlir::Value ring) {
 
 void Codegen::emit(sched::ArriveOp op) {
   // One lane arrives for its warp, so the others must have finished.
-  if (group && (!isHopper() || isTouchedByLanes(op.getRing())))
+  if (hasLanes || (group && (!isHopper() || isTouchedByLanes(op.getRing()))))
     thread.effect("bar.warp.sync -1;");
   thread.effect(
       "@$0 mbarrier.arrive.shared::cta.b64 _, [$1];",
-      {group ? thread.CreateIsNull(thread.lane()) : thread.getTrue(),
+      {leads(),
        barrierAt(op.getRing(), op.getBarrier(), scalar(op.getSlot()))});
 }
 

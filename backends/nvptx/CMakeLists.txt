@@ -8,6 +8,7 @@ attile_layer(attile-nvptx MLIR UNITY
     GlobalMemory.cpp
     IndexTiles.cpp
     Kernel.cpp
+    Lanes.cpp
     Lines.cpp
     Mma.cpp
     NarrowFloats.cpp

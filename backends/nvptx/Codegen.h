@@ -49,6 +49,8 @@ private:
 
   /// Only Hopper has `wgmma`, and only there is the copy engine used.
   bool isHopper() const { return thread.capability == 90; }
+  /// Whether this thread acts for its warp.
+  Register leads() { return group || hasLanes ? thread.CreateIsNull(thread.lane()) : thread.getTrue(); }
   const Registers &registers(Value value) const { return values.at(value); }
   Register scalar(Value value) const { return registers(value).front(); }
   void define(Value value, Registers held) { values[value] = std::move(held); }
@@ -79,6 +81,10 @@ private:
   void emit(mlir::scf::ForOp op);
   void emit(mlir::scf::WhileOp op);
   void emit(mlir::scf::IfOp op);
+
+  // Lanes.cpp
+  void emitOnLanes(mlir::scf::ForOp op);
+  void emitOnLanes(mlir::scf::WhileOp op);
 
   // Shapes.cpp: operations that rearrange or combine registers.
   void rearrange(mlir::Operation *op,
@@ -116,7 +122,7 @@ private:
   // Barriers.cpp
   void initializeBarriers();
   Register barrierAt(Value ring, sched::Barrier which, Register slot);
-  void emit(sched::AdvanceOp op);
+  void emit(sched::DrawOp op); void emit(sched::AdvanceOp op);
   void emit(sched::WaitOp op);
   void emit(sched::ArriveOp op);
   void emit(sched::MeetOp op);
@@ -147,7 +153,7 @@ private:
   Register tensorMapAt(size_t number);
   Registers placeWindow(tile::AccessOpInterface copy, Register firstRow,
                         int64_t rows);
-  void forEachBox(tile::AccessOpInterface copy, sched::RingType ring,
+  void forEachBox(tile::AccessOpInterface copy, size_t mapNumber, sched::RingType ring,
                   Register shared, Register firstRow, int64_t rows,
                   BoxCopy act);
   void emit(sched::CopyInOp op);
@@ -172,7 +178,7 @@ private:
   llvm::Function *function = nullptr;
   /// The first word of each operand, and then of the extras.
   llvm::SmallVector<int64_t> firstWords;
-  llvm::DenseMap<mlir::Operation *, size_t> mapNumbers;
+  llvm::DenseMap<mlir::Operation *, size_t> mapNumbers, wholeMapNumbers;
   llvm::DenseMap<Value, int64_t> barrierOffsets;
   Register sharedBase = nullptr;
 
@@ -180,6 +186,8 @@ private:
   llvm::DenseMap<Value, Registers> values;
   Register group = nullptr;
   Register warpInGroup = nullptr;
+  /// Whether all the lanes of a warp run a role of one thread.
+  bool hasLanes = false;
   llvm::DenseMap<Value, llvm::AllocaInst *> cursors;
   /// The register operands of each dot in flight, which must not be reused.
   std::deque<Registers> inFlight;
@@ -187,6 +195,10 @@ private:
   /// What the next softmax step will emit, once it has made its weights.
   llvm::SmallVector<mlir::Operation *> postponed;
 };
+
+/// Whether `op` is a loop that only looks and checks, with steps that do not depend on each other.
+bool isForLanes(mlir::Operation *op);
+bool needsLanes(sched::RoleOp role);
 
 /// The rows of a dot's result that a group makes at a time.
 constexpr int64_t BandRows = 64;

@@ -30,7 +30,7 @@ void Codegen::emitAny(mlir::Operation *op) {
             tile::ReshapeOp, tile::TransposeOp, tile::ExtractOp, tile::ConcatOp,
             tile::ReduceOp, tile::SoftmaxStepOp, tile::ExtentOp, tile::LoadOp,
             tile::StoreOp, tile::GatherOp, tile::ScatterOp, sched::RelayoutOp,
-            sched::AdvanceOp, sched::WaitOp, sched::ArriveOp, sched::MeetOp,
+            sched::DrawOp, sched::AdvanceOp, sched::WaitOp, sched::ArriveOp, sched::MeetOp,
             sched::FenceOp, sched::ReadOp, sched::WriteOp, sched::GatherOp,
             sched::ScatterOp, sched::CopyInOp, sched::CopyOutOp,
             sched::CopyWaitOp, sched::DotOp, sched::DotWaitOp>(
@@ -46,17 +46,7 @@ void Codegen::emitAny(mlir::Operation *op) {
         result(
             thread.CreateIntrinsic(Intrinsic::nvvm_read_ptx_sreg_nctaid_x, {}));
       })
-      .Case([&](sched::DrawOp draw) {
-        image.drawsWork = true;
-        Registers inputs{
-            word(Extra::Counter, thread.getInt64Ty()),
-            thread.CreateSub(scalar(draw.getCount()), thread.i32(1))};
-        result(thread
-                   .effect({"atom.global.inc.u32 $0, [$1], $2;",
-                            {thread.getInt32Ty()},
-                            inputs})
-                   .front());
-      })
+      
       .Default([&](mlir::Operation *) {
         std::optional<Registers> made;
         if (op->hasTrait<mlir::OpTrait::Elementwise>())
@@ -142,7 +132,7 @@ void Codegen::emitLoop(const Registers &initial,
   thread.SetInsertPoint(after);
 }
 
-void Codegen::emit(scf::ForOp op) {
+void Codegen::emit(scf::ForOp op) { if (hasLanes && isForLanes(op)) return emitOnLanes(op);
   Registers initial = flatten(op.getInitArgs());
   initial.insert(initial.begin(), scalar(op.getLowerBound()));
   emitLoop(
@@ -163,7 +153,7 @@ void Codegen::emit(scf::ForOp op) {
     define(result, registers(last));
 }
 
-void Codegen::emit(scf::WhileOp op) {
+void Codegen::emit(scf::WhileOp op) { if (hasLanes && isForLanes(op)) return emitOnLanes(op);
   scf::ConditionOp test = op.getConditionOp();
   emitLoop(
       flatten(op.getInits()),

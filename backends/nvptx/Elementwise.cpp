@@ -157,11 +157,24 @@ static Register quotient(const Element &e) {
 
 static Register flooredQuotient(const Element &e) {
   Thread &t = e.t;
+  if (auto *divisor = dyn_cast<ConstantInt>(e.b); divisor && !divisor->isNegative() && divisor->getValue().isPowerOf2())
+    return t.CreateAShr(e.a, divisor->getValue().logBase2());
   Register truncated = t.CreateSDiv(e.a, e.b);
   Register rest = t.CreateSub(e.a, t.CreateMul(truncated, e.b));
   Register roundedUp = t.CreateAnd(t.CreateIsNotNull(rest),
                                    t.CreateIsNeg(t.CreateXor(rest, e.b)));
   return t.CreateSub(truncated, t.CreateZExt(roundedUp, e.a->getType()));
+}
+
+/// One instruction takes whichever half of a word a condition chooses.
+static Register conjunction(const Element &e) {
+  using namespace PatternMatch;
+  Thread &t = e.t;
+  Register isHigh = nullptr, word = nullptr;
+  if (e.a->getType()->isIntegerTy(32) && match(e.b, m_SpecificInt(0xFFFF)) &&
+      match(e.a, m_Select(m_Value(isHigh), m_Shr(m_Value(word), m_SpecificInt(16)), m_Deferred(word))))
+    return t.compute("prmt.b32", {word, t.i32(0), t.CreateSelect(isHigh, t.i32(0x4432), t.i32(0x4410))});
+  return t.CreateAnd(e.a, e.b);
 }
 
 static CmpInst::Predicate predicateOf(mlir::Operation *op) {
@@ -192,7 +205,7 @@ static const StringMap<Emit> &table() {
     ROW("arith.floordivsi", flooredQuotient(e)),
     ROW("arith.remsi", e.t.CreateSRem(e.a, e.b)),
     ROW("arith.remui", e.t.CreateURem(e.a, e.b)),
-    ROW("arith.andi", e.t.CreateAnd(e.a, e.b)),
+    ROW("arith.andi", conjunction(e)),
     ROW("arith.ori", e.t.CreateOr(e.a, e.b)),
     ROW("arith.xori", e.t.CreateXor(e.a, e.b)),
     ROW("arith.shli", e.t.CreateShl(e.a, e.b)),

@@ -7,6 +7,7 @@
 #include "llvm/IR/IntrinsicsNVPTX.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace llvm;
 using namespace attile;
@@ -168,7 +169,9 @@ void Codegen::emitRoles() {
       for (auto [number, role] : enumerate(lone)) {
         sched::RoleOp own = role;
         divert(thread.CreateICmpEQ(warp, thread.getInt32(number)), [&] {
-          Register elected = thread.CreateExtractValue(
+          SaveAndRestore lanes(hasLanes, needsLanes(own));
+if (hasLanes) return emitRole(own);
+Register elected = thread.CreateExtractValue(
               thread.CreateIntrinsic(Intrinsic::nvvm_elect_sync,
                                      thread.i32(-1)),
               1);

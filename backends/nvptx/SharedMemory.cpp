@@ -217,8 +217,7 @@ void Codegen::emit(sched::ScatterOp op) {
   mlir::Type element = getElementTypeOrSelf(op.getValue());
   Register slot = slotAt(op.getRing(), op.getSlot());
   Register owns =
-      group ? thread.isFirstWith(Frame(op.getValue().getType()).threadMask())
-            : thread.getTrue();
+      group ? thread.isFirstWith(Frame(op.getValue().getType()).threadMask()) : leads();
   for (auto [value, offset] :
        zip_equal(registers(op.getValue()), registers(op.getOffsets())))
     write(thread, elementAt(thread, slot, offset, element),

@@ -41,7 +41,8 @@ static MapDimension endingAt(int axis, mlir::Value stop, int box) {
           box};
 }
 
-static TensorMapSpec describe(tile::AccessOpInterface copy) {
+/// A map `forWhole` serves only a copy whose rows are all valid.
+static TensorMapSpec describe(tile::AccessOpInterface copy, bool forWhole) {
   tile::ViewType view = copy.getView().getType();
   ArrayRef<int64_t> box = copy.getBox();
   ArrayRef<int32_t> axes = copy.getAxes();
@@ -58,8 +59,8 @@ static TensorMapSpec describe(tile::AccessOpInterface copy) {
     int rows = isa<sched::CopyOutOp>(*copy)
                    ? RowsPerWarp
                    : boxOf(box.front(), sched::SwizzleBytes / PanelBytes);
-    if (mlir::Value stop = copy.getStops().front();
-        tile::isKnownAtLaunch(stop)) {
+    mlir::Value stop = copy.getStops().front();
+    if (forWhole) { map.dimensions.push_back({axes.front(), Extent::Tensor, 0, rows}); } else if (tile::isKnownAtLaunch(stop)) {
       map.dimensions.push_back(endingAt(axes.front(), stop, rows));
     } else {
       map.dimensions.push_back({axes.front(), Extent::Window, rows, rows});
@@ -87,14 +88,18 @@ void Codegen::describeTensorMaps() {
   launch.walk([&](tile::AccessOpInterface copy) {
     if (!isa<sched::CopyInOp, sched::CopyOutOp>(*copy))
       return;
-    TensorMapSpec map = describe(copy);
-    auto known = find_if(image.maps, [&](const TensorMapSpec &old) {
-      return areSame(old, map);
-    });
-    mapNumbers[copy] = known - image.maps.begin();
-    if (known == image.maps.end())
-      known = image.maps.insert(known, map);
-    known->written |= isa<sched::CopyOutOp>(*copy);
+    auto add = [&](const TensorMapSpec &map) {
+      auto known = find_if(image.maps, [&](const TensorMapSpec &old) { return areSame(old, map); });
+      if (known == image.maps.end())
+        known = image.maps.insert(known, map);
+      known->written |= isa<sched::CopyOutOp>(*copy);
+      return known - image.maps.begin();
+    };
+    mapNumbers[copy] = add(describe(copy, /*forWhole=*/false));
+    // To place a window for each of many small parts would slow the producer.
+    if (auto in = dyn_cast<sched::CopyInOp>(*copy); in && in.getPart() && !tile::isKnownAtLaunch(copy.getStops().front()) &&
+        copy.getView().getType().getRank() <= TensorMapSpec::MostDimensions)
+      wholeMapNumbers[copy] = add(describe(copy, /*forWhole=*/true));
   });
 }
 
@@ -133,10 +138,9 @@ Registers Codegen::placeWindow(tile::AccessOpInterface copy, Register firstRow,
 /// Calls `act` for each box of `rows` rows of a copy, from `firstRow` on, which
 /// lie at `shared`. It gets the box's address, and an operand for the tensor,
 /// whose inputs are numbered from 2. `isValid` is false if no position is.
-void Codegen::forEachBox(tile::AccessOpInterface copy, sched::RingType ring,
-                         Register shared, Register firstRow, int64_t rows,
-                         BoxCopy act) {
-  const TensorMapSpec &map = image.maps[mapNumbers.at(copy)];
+void Codegen::forEachBox(tile::AccessOpInterface copy, size_t mapNumber, sched::RingType ring,
+                         Register shared, Register firstRow, int64_t rows, BoxCopy act) {
+  const TensorMapSpec &map = image.maps[mapNumber];
   int64_t bytes = sched::bytesOf(ring.getElementType());
   int64_t panelRows = map.swizzled ? ring.getShape().front() : 1;
   int64_t boxRows = map.swizzled ? map.dimensions[1].box : 1;
@@ -146,7 +150,7 @@ void Codegen::forEachBox(tile::AccessOpInterface copy, sched::RingType ring,
   for (int64_t row = 0; row < rows; row += boxRows) {
     for (int64_t column = 0; column < copy.getBox().back();
          column += map.dimensions[0].box) {
-      Registers inputs{tensorMapAt(mapNumbers.at(copy))};
+      Registers inputs{tensorMapAt(mapNumber)};
       Register isValid = thread.getTrue(),
                down = thread.CreateAdd(firstRow, thread.i32(row));
       for (auto [number, dimension] : enumerate(map.dimensions)) {
@@ -159,8 +163,7 @@ void Codegen::forEachBox(tile::AccessOpInterface copy, sched::RingType ring,
         Register start = scalar(copy.getIndices()[dimension.axis]);
         if (dimension.extent == Extent::Tensor) {
           isValid = thread.CreateAnd(thread.CreateIsNotNeg(start), isValid);
-          inputs.push_back(start);
-          continue;
+          inputs.push_back(number == 1 && map.swizzled ? thread.CreateAdd(start, down) : start); continue;
         }
         start =
             thread.CreateAdd(start, number == 0 ? thread.i32(column) : down);
@@ -192,8 +195,7 @@ void Codegen::emit(sched::CopyInOp op) {
               mlir::ShapedType::getNumElements(op.getBox()) *
                   sched::bytesOf(ring.getElementType())),
       full);
-  forEachBox(
-      op, ring,
+  auto copyThrough = [&](size_t mapNumber) { forEachBox(op, mapNumber, ring,
       thread.CreateAdd(slotAt(op.getRing(), op.getSlot()),
                        thread.i32(op.getRow() * PanelBytes)),
       thread.i32(0), op.getBox().size() == 2 ? op.getBox().front() : 1,
@@ -203,8 +205,18 @@ void Codegen::emit(sched::CopyInOp op) {
                     "mbarrier::complete_tx::bytes [$0], {1}, [$1];",
                     inputs.size() - 1, operand);
         inputs.insert(inputs.begin(), {shared, full});
-        thread.effect(text, inputs);
-      });
+        thread.effect(text, inputs); });
+    return Registers();
+  };
+  auto whole = wholeMapNumbers.find(op);
+  if (whole == wholeMapNumbers.end()) {
+    copyThrough(mapNumbers.at(op));
+    return;
+  }
+  Register start = scalar(op.getIndices()[op.getAxes().front()]), stop = thread.max(scalar(op.getStops().front()), thread.i32(0));
+  thread.branch(
+      thread.CreateICmpSGT(start, thread.CreateSub(stop, thread.i32(op.getBox().front()))),
+      [&] { return copyThrough(mapNumbers.at(op)); }, [&] { return copyThrough(whole->second); }, /*isRare=*/true);
 }
 
 /// Each warp copies its own rows. A store may not start before its tensor, so a
@@ -221,7 +233,7 @@ void Codegen::emit(sched::CopyOutOp op) {
   Register elected = thread.CreateExtractValue(
       thread.CreateIntrinsic(Intrinsic::nvvm_elect_sync, thread.i32(-1)), 1);
   thread.when(elected, [&] {
-    forEachBox(op, window.getRing().getType(), corner, firstRow, RowsPerWarp,
+    forEachBox(op, mapNumbers.at(op), window.getRing().getType(), corner, firstRow, RowsPerWarp,
                [&](Register shared, StringRef operand, Registers inputs,
                    Register isValid) {
                  std::string text =
