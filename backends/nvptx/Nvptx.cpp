@@ -6,6 +6,7 @@
 
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
+#include "llvm/IR/OptBisect.h"
 #include "llvm/IR/Verifier.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Pass.h"
@@ -23,6 +24,16 @@ extern "C" void LLVMInitializeNVPTXTarget();
 extern "C" void LLVMInitializeNVPTXTargetMC();
 extern "C" void LLVMInitializeNVPTXAsmPrinter();
 // NOLINTEND(readability-identifier-naming)
+
+namespace {
+/// Leaves out the passes whose time is quadratic in the blocks. The assembler does their work too.
+struct OnlyLinearPasses : OptPassGate {
+  bool isEnabled() const override { return true; }
+  bool shouldRunPass(StringRef name, StringRef) const override {
+    return !is_contained({"codegenprepare", "slsr", "machine-sink", "block-placement"}, name);
+  }
+};
+} // namespace
 
 /// This LLVM is our own, and compiles one launch at a time.
 static void setOption(StringRef name, bool value) {
@@ -84,11 +95,13 @@ nvptx::compile(tile::LaunchOp launch, StringRef arch, std::string *llvmIr) {
   if (llvmIr)
     raw_string_ostream(*llvmIr) << module;
 
-  // LLVM's CodeGenPrepare is optional, and its time is quadratic in the blocks.
-  constexpr size_t ManyBlocks = 2000;
-  bool isHuge = any_of(
-      module, [](Function &function) { return function.size() > ManyBlocks; });
-  setOption("disable-cgp", isHuge);
+  // Over twice the blocks of the library's largest launch.
+  constexpr size_t ManyBlocks = 300;
+  bool isHuge = any_of(module, [](Function &function) { return function.size() > ManyBlocks; });
+  static OnlyLinearPasses gate;
+  if (isHuge)
+    context.setOptPassGate(gate);
+  setOption("join-liveintervals", !isHuge);
 
   SmallString<0> ptx;
   raw_svector_ostream stream(ptx);
