@@ -7,11 +7,13 @@
 
 namespace attile::tile {
 
-/// Marks an `scf.while` that counts up by one until a test fails, and gives that count. The test may safely be made of later counts too.
+/// Marks an `scf.while` that counts up by one until a test fails, and gives
+/// that count. The test may safely be made of later counts too.
 constexpr llvm::StringLiteral ScanAttribute = "tile.scan";
 
 inline bool isScan(mlir::Operation *op) {
-  return op->hasAttr(ScanAttribute) && op->getNumOperands() == 1 && op->getNumResults() == 1;
+  return op->hasAttr(ScanAttribute) && op->getNumOperands() == 1 &&
+         op->getNumResults() == 1;
 }
 
 } // namespace attile::tile

@@ -10,7 +10,7 @@
 
 namespace attile::interpreter {
 
-static std::string textOf(DType dtype, const std::byte *element) {
+std::string textOf(DType dtype, const std::byte *element) {
   auto lane = static_cast<int64_t>(simd::laneOf(dtype, element));
   auto low = static_cast<int32_t>(lane);
   if (dtype == DType::Bool)

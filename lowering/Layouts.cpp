@@ -21,8 +21,9 @@ static char plainLetter(char letter) {
   return llvm::toLower(totalOf({letter}).front());
 }
 
-/// With no dots: a plain layout whose warps move whole lines of memory, unless it would be half padding; and enough
-/// groups that a thread holds a few dozen elements of the largest tile.
+/// With no dots: a plain layout whose warps move whole lines of memory, unless
+/// it would be half padding; and enough groups that a thread holds a few dozen
+/// elements of the largest tile.
 static Team choosePlain(tile::GridOp grid) {
   RankedTensorType largest;
   grid.walk([&](Operation *op) {

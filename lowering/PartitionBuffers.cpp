@@ -70,18 +70,25 @@ Slot Partitioner::fillByCopies(Value whole) {
 /// The converter has few registers, so it works on a patch at a time, in the
 /// plain layout, whose runs are long.
 void Partitioner::fillByConverter(const Conversion &conversion) {
-  constexpr Team Converter{1, 8};
-  constexpr int64_t PatchElements = 32 * sched::ThreadsPerGroup;
+
+  constexpr int64_t PatchColumns = 128,
+                    PatchElements = 32 * sched::ThreadsPerGroup;
   int64_t groups = converterGroups(team.groups);
   Shape shape = shapeOf(conversion.steps.front().getType());
-  SmallVector<int64_t> reach{shape[0], Converter.padded('c', shape[1])};
-  SmallVector<int64_t> patch{0, std::gcd(reach[1], 2 * Converter.unit('c'))};
+  // Half a warp should read a whole row of a panel, or two rows meet in the
+  // banks.
+  bool isWideInBytes = shape[1] % sched::PanelBytes == 0 &&
+                       getElementTypeOrSelf(conversion.sources.front())
+                               .getIntOrFloatBitWidth() == 8;
+  Team converter{1, isWideInBytes ? 16U : 8U};
+  SmallVector<int64_t> reach{shape[0], converter.padded('c', shape[1])};
+  SmallVector<int64_t> patch{0, std::gcd(reach[1], PatchColumns)};
   // The patch shrinks with the number of tiles that are held at once.
   int64_t held = llvm::PowerOf2Ceil(conversion.sources.size() +
                                     conversion.operands.size()) /
                  2;
   patch[0] = std::gcd(
-      reach[0], std::max(PatchElements / patch[1] / held, Converter.unit('r')));
+      reach[0], std::max(PatchElements / patch[1] / held, converter.unit('r')));
   for (Value source : conversion.sources)
     grow(buffer(source).slot.ring, reach);
 
@@ -115,7 +122,7 @@ void Partitioner::fillByConverter(const Conversion &conversion) {
     };
     IRMapping patches;
     for (Value value : conversion.steps) {
-      Type type = Converter.shareOf(
+      Type type = converter.shareOf(
           RankedTensorType::get(patch, getElementTypeOrSelf(value)), "rc");
       if (isSource(value)) {
         auto read = sched::ReadOp::create(emit, type, open(value));

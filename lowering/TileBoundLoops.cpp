@@ -56,13 +56,21 @@ static Value countSkipped(Emitter &emit, Value total,
 }
 
 /// The same, one iteration at a time.
-static Value scanSkipped(Emitter &emit, Value total, function_ref<Value(Value)> skipped) {
+static Value scanSkipped(Emitter &emit, Value total,
+                         function_ref<Value(Value)> skipped) {
   auto goesOn = [&](Emitter::Values &n) {
-    return emit.branch(emit.within(n[0], total), emit.getI1Type(),
-                [&] { return Emitter::Values{skipped(n[0])}; },
-                [&] { return Emitter::Values{emit.truth(false)}; }).front();
+    return emit
+        .branch(
+            emit.within(n[0], total), emit.getI1Type(),
+            [&] { return Emitter::Values{skipped(n[0])}; },
+            [&] { return Emitter::Values{emit.truth(false)}; })
+        .front();
   };
-  Value count = emit.loop(emit.zero(total.getType()), goesOn, [&](ValueRange n) { return Emitter::Values{emit.add(n[0], 1)}; }).front();
+  Value count = emit.loop(emit.zero(total.getType()), goesOn,
+                          [&](ValueRange n) {
+                            return Emitter::Values{emit.add(n[0], 1)};
+                          })
+                    .front();
   count.getDefiningOp()->setAttr(tile::ScanAttribute, emit.getUnitAttr());
   return count;
 }
@@ -105,19 +113,22 @@ static void bound(scf::ForOp loop, Skip skip) {
         return skipped(emit.sub(emit.sub(end, n), width), width);
       });
   Value stop = emit.sub(end, dropped);
-  DenseSet<Operation *> searches{passed.getDefiningOp(), dropped.getDefiningOp()};
+  DenseSet<Operation *> searches{passed.getDefiningOp(),
+                                 dropped.getDefiningOp()};
   SmallVector<Operation *> scans;
-// What is loaded could be anything over a run, so such a test goes on one
+  // What is loaded could be anything over a run, so such a test goes on one
   // iteration at a time.
   if (llvm::any_of(loop.getOps<tile::LoadOp>(), [&](tile::LoadOp load) {
         return isRepeatable(load, loop);
       })) {
-    // Its loads may leave the loop around this one, if that has a step to make them.
+    // Its loads may leave the loop around this one, if that has a step to make
+    // them.
     auto outer = dyn_cast<scf::ForOp>(loop->getParentOp());
     auto scan = [&](function_ref<Value(Value)> iteration) {
       Value total = emit.sub(stop, first);
       if (outer)
-        total = emit.select(emit.lt(outer.getLowerBound(), outer.getUpperBound()), total, 0);
+        total = emit.select(
+            emit.lt(outer.getLowerBound(), outer.getUpperBound()), total, 0);
       Value count = scanSkipped(emit, total, [&](Value n) {
         Value at = iteration(n);
         return allSkipped(emit, loop, skip, at, at);
@@ -127,12 +138,14 @@ static void bound(scf::ForOp loop, Skip skip) {
     };
     stop = emit.max(stop, first);
     first = emit.add(first, scan([&](Value n) { return emit.add(first, n); }));
-    stop = emit.sub(stop, scan([&](Value n) { return emit.sub(emit.sub(stop, n), 1); }));
+    stop = emit.sub(
+        stop, scan([&](Value n) { return emit.sub(emit.sub(stop, n), 1); }));
   }
   loop.setLowerBound(first);
   loop.setUpperBound(stop);
 
-  for (auto outer = loop->getParentOfType<scf::ForOp>(); outer; outer = outer->getParentOfType<scf::ForOp>()) {
+  for (auto outer = loop->getParentOfType<scf::ForOp>(); outer;
+       outer = outer->getParentOfType<scf::ForOp>()) {
     DenseSet<Operation *> movable = searches;
     if (outer == loop->getParentOp())
       movable.insert_range(scans);

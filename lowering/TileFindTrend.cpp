@@ -65,7 +65,9 @@ private:
             return difference(comparison.getRhs(), comparison.getLhs());
           if (llvm::is_contained({sgt, sge}, comparison.getPredicate()))
             return difference(comparison.getLhs(), comparison.getRhs());
-          return joint | flip(joint);
+          // Equality makes the work uneven, and favours neither end.
+          return joint & (Rises | Falls) ? OtherIndex | (joint & Counter)
+                                         : joint;
         })
         .Case<tile::HiddenOp, arith::XOrIOp>([&](auto) { return flip(joint); })
         .Case([&](arith::MulIOp product) {

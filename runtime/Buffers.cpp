@@ -105,7 +105,8 @@ Expected<> fillBuffers(const Evaluation &evaluation,
       ATTILE_TRY(fill(buffers[i], *value, queue));
       continue;
     }
-    if (buffers[i].data != static_cast<std::byte *>(zeros.data) + zeros.shape[0]) {
+    if (buffers[i].data !=
+        static_cast<std::byte *>(zeros.data) + zeros.shape[0]) {
       ATTILE_TRY(flush());
       zeros = {buffers[i].data, DType::I8, 1};
     }

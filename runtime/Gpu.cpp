@@ -294,7 +294,7 @@ Expected<> Gpu::Queue::launch(const GpuKernel &kernel,
   std::int64_t most = image.persistent ? gpu.multiprocessorCount : INT_MAX;
   auto blocks =
       static_cast<unsigned>(std::clamp<std::int64_t>(points, 1, most));
-  static const bool Early = !std::getenv("NO_PDL");
+
   static constexpr cuda::LaunchAttribute StartsEarly{cuda::LaunchStartsEarly,
                                                      {1}};
   cuda::LaunchConfig config{{blocks, 1, 1},
@@ -302,7 +302,7 @@ Expected<> Gpu::Queue::launch(const GpuKernel &kernel,
                             static_cast<unsigned>(image.sharedBytes),
                             stream,
                             &StartsEarly,
-                            image.startsEarly && Early};
+                            image.startsEarly};
   return gpu.driver.check(
       gpu.driver.launch(&config, kernel.function, &parameter, nullptr),
       "launch the kernel");

@@ -41,7 +41,7 @@ struct MapDimension {
 /// A map cannot be empty. If an extent comes to zero or less, the runtime gives
 /// it 1; the kernel does not rely on such a map to clip.
 struct TensorMapSpec {
- static constexpr int MostDimensions = 5;
+  static constexpr int MostDimensions = 5;
 
   int operand = 0;
   /// Innermost first. The first has stride 1.

@@ -2,6 +2,7 @@
 // replays that grid point from its start, and undoes its stores afterwards.
 
 #include "api/debug/Replay.h"
+#include "interpreter/Printing.h"
 #include "runtime/Format.h"
 #include "runtime/Text.h"
 
@@ -120,14 +121,15 @@ std::optional<Debugger::State::Hit> Debugger::State::atStore(Cursor &cursor) {
         !cursor.touches(trigger.address, Access::Store | Access::Add))
       continue;
     Place place = cursor.place();
-    std::string old = valueText(trigger.dtype, trigger.address);
+    std::string old = interpreter::textOf(trigger.dtype, trigger.address);
     cursor.run();
-    return Hit{{Reason::Watch,
-                text::format("watch {}: {} goes from {} to {}", trigger.number,
-                             trigger.text, old,
-                             valueText(trigger.dtype, trigger.address))},
-               std::move(place),
-               trigger.number};
+    return Hit{
+        {Reason::Watch,
+         text::format("watch {}: {} goes from {} to {}", trigger.number,
+                      trigger.text, old,
+                      interpreter::textOf(trigger.dtype, trigger.address))},
+        std::move(place),
+        trigger.number};
   }
   return std::nullopt;
 }
@@ -293,8 +295,8 @@ Debugger::Stop Debugger::why(const std::string &element) {
   auto [address, dtype] = state->addressOf(element);
   std::string name = replay.nameAt(address);
   auto [launch, points] = replay.findWriters(address);
-  std::string message =
-      text::format("{} = {} is written here", name, valueText(dtype, address));
+  std::string message = text::format("{} = {} is written here", name,
+                                     interpreter::textOf(dtype, address));
   std::optional<Place> place;
   if (!points.empty())
     place = replay.findAccess(launch, points.back(), address,

@@ -10,6 +10,7 @@
 
 #include "api/Memory.h"
 #include "api/debug/Rounding.h"
+#include "interpreter/Printing.h"
 #include "runtime/Format.h"
 
 #include <algorithm>
@@ -120,8 +121,9 @@ static Pair compare(std::string name, const Tensor &actual,
 /// "out[0, 3] is 1.5, not 2".
 static std::string describeWorst(const Pair &pair) {
   auto text = [&](const Tensor &tensor) {
-    return valueText(tensor.dtype, static_cast<std::byte *>(tensor.data) +
-                                       pair.worst * sizeOf(tensor.dtype));
+    return interpreter::textOf(tensor.dtype,
+                               static_cast<std::byte *>(tensor.data) +
+                                   pair.worst * sizeOf(tensor.dtype));
   };
   bool isTile = pair.actual.rank > 0;
   return text::format("{}{} is {}, not {}{}", pair.name,

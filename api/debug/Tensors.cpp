@@ -164,16 +164,6 @@ Tensor tensorOf(const interpreter::Elements &value) {
   return tensor;
 }
 
-std::string valueText(DType dtype, const std::byte *address) {
-  double value = interpreter::realAt(dtype, address);
-  if (dtype == DType::Bool)
-    return value != 0 ? "True" : "False";
-  if (std::isnan(value))
-    return "nan";
-  return interpreter::isFloat(dtype) ? text::number(static_cast<float>(value))
-                                     : text::format("{:.0f}", value);
-}
-
 std::vector<std::int64_t> unravel(std::span<const std::int64_t> shape,
                                   std::int64_t position) {
   std::vector<std::int64_t> index(shape.size());

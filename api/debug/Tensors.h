@@ -37,7 +37,7 @@ std::vector<interpreter::Extent> extentsOf(std::span<const Named> tensors);
 /// Row-major copies.
 Tensor denseCopyOf(const Tensor &tensor);
 Tensor tensorOf(const interpreter::Elements &value);
-std::string valueText(DType dtype, const std::byte *address);
+
 std::vector<std::int64_t> unravel(std::span<const std::int64_t> shape,
                                   std::int64_t position);
 /// "[2, 5]", for the element at a row-major position.

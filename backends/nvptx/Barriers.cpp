@@ -65,8 +65,13 @@ void Codegen::initializeBarriers() {
 
 void Codegen::emit(sched::DrawOp op) {
   image.drawsWork = true;
-  Registers inputs{leads(), word(Extra::Counter, thread.getInt64Ty()), thread.CreateSub(scalar(op.getCount()), thread.i32(1))};
-  Register drawn = thread.effect({"@$1 atom.global.inc.u32 $0, [$2], $3;", {thread.getInt32Ty()}, inputs}).front();
+  Registers inputs{leads(), word(Extra::Counter, thread.getInt64Ty()),
+                   thread.CreateSub(scalar(op.getCount()), thread.i32(1))};
+  Register drawn = thread
+                       .effect({"@$1 atom.global.inc.u32 $0, [$2], $3;",
+                                {thread.getInt32Ty()},
+                                inputs})
+                       .front();
   define(op, {hasLanes ? thread.uniform(drawn) : drawn});
 }
 
@@ -122,10 +127,9 @@ void Codegen::emit(sched::ArriveOp op) {
   // One lane arrives for its warp, so the others must have finished.
   if (hasLanes || (group && (!isHopper() || isTouchedByLanes(op.getRing()))))
     thread.effect("bar.warp.sync -1;");
-  thread.effect(
-      "@$0 mbarrier.arrive.shared::cta.b64 _, [$1];",
-      {leads(),
-       barrierAt(op.getRing(), op.getBarrier(), scalar(op.getSlot()))});
+  thread.effect("@$0 mbarrier.arrive.shared::cta.b64 _, [$1];",
+                {leads(), barrierAt(op.getRing(), op.getBarrier(),
+                                    scalar(op.getSlot()))});
 }
 
 /// Other roles never come here, so this is not `bar`, which is for all threads.

@@ -50,7 +50,10 @@ private:
   /// Only Hopper has `wgmma`, and only there is the copy engine used.
   bool isHopper() const { return thread.capability == 90; }
   /// Whether this thread acts for its warp.
-  Register leads() { return group || hasLanes ? thread.CreateIsNull(thread.lane()) : thread.getTrue(); }
+  Register leads() {
+    return group || hasLanes ? thread.CreateIsNull(thread.lane())
+                             : thread.getTrue();
+  }
   const Registers &registers(Value value) const { return values.at(value); }
   Register scalar(Value value) const { return registers(value).front(); }
   void define(Value value, Registers held) { values[value] = std::move(held); }
@@ -122,7 +125,8 @@ private:
   // Barriers.cpp
   void initializeBarriers();
   Register barrierAt(Value ring, sched::Barrier which, Register slot);
-  void emit(sched::DrawOp op); void emit(sched::AdvanceOp op);
+  void emit(sched::DrawOp op);
+  void emit(sched::AdvanceOp op);
   void emit(sched::WaitOp op);
   void emit(sched::ArriveOp op);
   void emit(sched::MeetOp op);
@@ -138,7 +142,7 @@ private:
   Register addressIn(sched::WindowOp window, Registers own,
                      llvm::ArrayRef<int64_t> steps);
   void forEachRun(Value window, mlir::Type tile, bool hasInstruction,
-                  SharedAccess act);
+                  Register swaps, SharedAccess act);
   Registers heldFragment(Value tile, int64_t band, int64_t step);
   void emit(sched::ReadOp op);
   void emit(sched::WriteOp op);
@@ -153,9 +157,9 @@ private:
   Register tensorMapAt(size_t number);
   Registers placeWindow(tile::AccessOpInterface copy, Register firstRow,
                         int64_t rows);
-  void forEachBox(tile::AccessOpInterface copy, size_t mapNumber, sched::RingType ring,
-                  Register shared, Register firstRow, int64_t rows,
-                  BoxCopy act);
+  void forEachBox(tile::AccessOpInterface copy, size_t mapNumber,
+                  sched::RingType ring, Register shared, Register firstRow,
+                  int64_t rows, BoxCopy act);
   void emit(sched::CopyInOp op);
   void emit(sched::CopyOutOp op);
   void emit(sched::CopyWaitOp op);
@@ -163,6 +167,7 @@ private:
   // Wgmma.cpp: Hopper's tensor cores.
   void emit(sched::DotOp op);
   void emit(sched::DotWaitOp op);
+  void outlive(mlir::Operation *loop);
 
   // CpAsync.cpp and Mma.cpp: copies and dots on other GPUs.
   void emitCpAsync(sched::CopyInOp op);
@@ -196,7 +201,8 @@ private:
   llvm::SmallVector<mlir::Operation *> postponed;
 };
 
-/// Whether `op` is a loop that only looks and checks, with steps that do not depend on each other.
+/// Whether `op` is a loop that only looks and checks, with steps that do not
+/// depend on each other.
 bool isForLanes(mlir::Operation *op);
 bool needsLanes(sched::RoleOp role);
 

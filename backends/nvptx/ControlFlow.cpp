@@ -30,11 +30,11 @@ void Codegen::emitAny(mlir::Operation *op) {
             tile::ReshapeOp, tile::TransposeOp, tile::ExtractOp, tile::ConcatOp,
             tile::ReduceOp, tile::SoftmaxStepOp, tile::ExtentOp, tile::LoadOp,
             tile::StoreOp, tile::GatherOp, tile::ScatterOp, sched::RelayoutOp,
-            sched::DrawOp, sched::AdvanceOp, sched::WaitOp, sched::ArriveOp, sched::MeetOp,
-            sched::FenceOp, sched::ReadOp, sched::WriteOp, sched::GatherOp,
-            sched::ScatterOp, sched::CopyInOp, sched::CopyOutOp,
-            sched::CopyWaitOp, sched::DotOp, sched::DotWaitOp>(
-          [&](auto known) { emit(known); })
+            sched::DrawOp, sched::AdvanceOp, sched::WaitOp, sched::ArriveOp,
+            sched::MeetOp, sched::FenceOp, sched::ReadOp, sched::WriteOp,
+            sched::GatherOp, sched::ScatterOp, sched::CopyInOp,
+            sched::CopyOutOp, sched::CopyWaitOp, sched::DotOp,
+            sched::DotWaitOp>([&](auto known) { emit(known); })
       // Its users work out the addresses that they need.
       .Case([](sched::WindowOp) {})
       .Case([&](sched::GroupIdOp) { result(group); })
@@ -46,7 +46,7 @@ void Codegen::emitAny(mlir::Operation *op) {
         result(
             thread.CreateIntrinsic(Intrinsic::nvvm_read_ptx_sreg_nctaid_x, {}));
       })
-      
+
       .Default([&](mlir::Operation *) {
         std::optional<Registers> made;
         if (op->hasTrait<mlir::OpTrait::Elementwise>())
@@ -63,6 +63,8 @@ void Codegen::emitAny(mlir::Operation *op) {
                                   PoisonValue::get(thread.typeOf(
                                       getElementTypeOrSelf(value)))));
       });
+  if (isa<scf::ForOp, scf::WhileOp>(op))
+    outlive(op);
 }
 
 /// The registers that control flow carries for some values.
@@ -132,7 +134,9 @@ void Codegen::emitLoop(const Registers &initial,
   thread.SetInsertPoint(after);
 }
 
-void Codegen::emit(scf::ForOp op) { if (hasLanes && isForLanes(op)) return emitOnLanes(op);
+void Codegen::emit(scf::ForOp op) {
+  if (hasLanes && isForLanes(op))
+    return emitOnLanes(op);
   Registers initial = flatten(op.getInitArgs());
   initial.insert(initial.begin(), scalar(op.getLowerBound()));
   emitLoop(
@@ -153,7 +157,9 @@ void Codegen::emit(scf::ForOp op) { if (hasLanes && isForLanes(op)) return emitO
     define(result, registers(last));
 }
 
-void Codegen::emit(scf::WhileOp op) { if (hasLanes && isForLanes(op)) return emitOnLanes(op);
+void Codegen::emit(scf::WhileOp op) {
+  if (hasLanes && isForLanes(op))
+    return emitOnLanes(op);
   scf::ConditionOp test = op.getConditionOp();
   emitLoop(
       flatten(op.getInits()),

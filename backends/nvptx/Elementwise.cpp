@@ -157,7 +157,8 @@ static Register quotient(const Element &e) {
 
 static Register flooredQuotient(const Element &e) {
   Thread &t = e.t;
-  if (auto *divisor = dyn_cast<ConstantInt>(e.b); divisor && !divisor->isNegative() && divisor->getValue().isPowerOf2())
+  if (auto *divisor = dyn_cast<ConstantInt>(e.b);
+      divisor && !divisor->isNegative() && divisor->getValue().isPowerOf2())
     return t.CreateAShr(e.a, divisor->getValue().logBase2());
   Register truncated = t.CreateSDiv(e.a, e.b);
   Register rest = t.CreateSub(e.a, t.CreateMul(truncated, e.b));
@@ -172,8 +173,12 @@ static Register conjunction(const Element &e) {
   Thread &t = e.t;
   Register isHigh = nullptr, word = nullptr;
   if (e.a->getType()->isIntegerTy(32) && match(e.b, m_SpecificInt(0xFFFF)) &&
-      match(e.a, m_Select(m_Value(isHigh), m_Shr(m_Value(word), m_SpecificInt(16)), m_Deferred(word))))
-    return t.compute("prmt.b32", {word, t.i32(0), t.CreateSelect(isHigh, t.i32(0x4432), t.i32(0x4410))});
+      match(e.a,
+            m_Select(m_Value(isHigh), m_Shr(m_Value(word), m_SpecificInt(16)),
+                     m_Deferred(word))))
+    return t.compute(
+        "prmt.b32",
+        {word, t.i32(0), t.CreateSelect(isHigh, t.i32(0x4432), t.i32(0x4410))});
   return t.CreateAnd(e.a, e.b);
 }
 

@@ -170,8 +170,9 @@ void Codegen::emitRoles() {
         sched::RoleOp own = role;
         divert(thread.CreateICmpEQ(warp, thread.getInt32(number)), [&] {
           SaveAndRestore lanes(hasLanes, needsLanes(own));
-if (hasLanes) return emitRole(own);
-Register elected = thread.CreateExtractValue(
+          if (hasLanes)
+            return emitRole(own);
+          Register elected = thread.CreateExtractValue(
               thread.CreateIntrinsic(Intrinsic::nvvm_elect_sync,
                                      thread.i32(-1)),
               1);

@@ -15,13 +15,16 @@ using sched::ThreadsPerWarp;
 
 bool nvptx::isForLanes(mlir::Operation *op) {
   auto loop = dyn_cast<mlir::scf::ForOp>(op);
-  if (loop ? loop.getNumResults() != 0 || !matchPattern(loop.getStep(), mlir::m_One())
+  if (loop ? loop.getNumResults() != 0 ||
+                 !matchPattern(loop.getStep(), mlir::m_One())
            : !tile::isScan(op))
     return false;
   return !op->walk([&](mlir::Operation *inner) {
-              bool onlyLooks = isa<tile::LoadOp, tile::AssertOp, mlir::scf::IfOp>(inner) ||
-                               (!inner->getNumRegions() && isMemoryEffectFree(inner));
-              return inner == op || onlyLooks ? mlir::WalkResult::advance() : mlir::WalkResult::interrupt();
+              bool onlyLooks =
+                  isa<tile::LoadOp, tile::AssertOp, mlir::scf::IfOp>(inner) ||
+                  (!inner->getNumRegions() && isMemoryEffectFree(inner));
+              return inner == op || onlyLooks ? mlir::WalkResult::advance()
+                                              : mlir::WalkResult::interrupt();
             }).wasInterrupted();
 }
 
@@ -31,27 +34,34 @@ bool nvptx::needsLanes(sched::RoleOp role) {
     copies |= isa<sched::CopyInOp>(op);
     shares |= isForLanes(op);
   });
-  return shares && !copies && !std::getenv("NO_LANES");
+  return shares && !copies;
 }
 
 void Codegen::emitOnLanes(mlir::scf::ForOp op) {
-  Register first = scalar(op.getLowerBound()), stop = scalar(op.getUpperBound());
+  Register first = scalar(op.getLowerBound()),
+           stop = scalar(op.getUpperBound());
   Register steps = thread.CreateSub(thread.max(first, stop), first);
   Register own = nullptr;
   emitLoop(
       {thread.CreateZExt(thread.lane(), first->getType())},
-      [&](const Registers &state) { return thread.CreateICmpULT(own = state.front(), steps); },
+      [&](const Registers &state) {
+        return thread.CreateICmpULT(own = state.front(), steps);
+      },
       [&] {
         define(op.getInductionVar(), {thread.CreateAdd(first, own)});
         emitBlock(*op.getBody());
-        return Registers{thread.CreateAdd(own, ConstantInt::get(own->getType(), ThreadsPerWarp))};
+        return Registers{thread.CreateAdd(
+            own, ConstantInt::get(own->getType(), ThreadsPerWarp))};
       });
   thread.effect("bar.warp.sync -1;");
 }
 
 void Codegen::emitOnLanes(mlir::scf::WhileOp op) {
-  Register first = scalar(op.getInits().front()), done = nullptr, goesOn = nullptr;
-  auto after = [&](Register count) { return thread.CreateAdd(done, thread.CreateZExt(count, first->getType())); };
+  Register first = scalar(op.getInits().front()), done = nullptr,
+           goesOn = nullptr;
+  auto after = [&](Register count) {
+    return thread.CreateAdd(done, thread.CreateZExt(count, first->getType()));
+  };
   emitLoop(
       {first},
       [&](const Registers &state) {
@@ -59,11 +69,14 @@ void Codegen::emitOnLanes(mlir::scf::WhileOp op) {
         define(op.getBeforeArguments().front(), {after(thread.lane())});
         emitBlock(*op.getBeforeBody());
         goesOn = scalar(op.getConditionOp().getCondition());
-        return thread.CreateNot(thread.CreateIntrinsic(Intrinsic::nvvm_vote_any_sync, {thread.i32(-1), thread.CreateNot(goesOn)}));
+        return thread.CreateNot(
+            thread.CreateIntrinsic(Intrinsic::nvvm_vote_any_sync,
+                                   {thread.i32(-1), thread.CreateNot(goesOn)}));
       },
       [&] { return Registers{after(thread.i32(ThreadsPerWarp))}; });
   Register lowest = thread.combineLanes(
-      thread.CreateSelect(goesOn, thread.i32(ThreadsPerWarp), thread.lane()), ThreadsPerWarp - 1,
+      thread.CreateSelect(goesOn, thread.i32(ThreadsPerWarp), thread.lane()),
+      ThreadsPerWarp - 1,
       [&](Register a, Register b) { return thread.min(a, b); });
   define(op.getResult(0), {after(lowest)});
 }

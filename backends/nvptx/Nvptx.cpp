@@ -26,11 +26,13 @@ extern "C" void LLVMInitializeNVPTXAsmPrinter();
 // NOLINTEND(readability-identifier-naming)
 
 namespace {
-/// Leaves out the passes whose time is quadratic in the blocks. The assembler does their work too.
+/// Leaves out the passes whose time is quadratic in the blocks. The assembler
+/// does their work too.
 struct OnlyLinearPasses : OptPassGate {
   bool isEnabled() const override { return true; }
   bool shouldRunPass(StringRef name, StringRef) const override {
-    return !is_contained({"codegenprepare", "slsr", "machine-sink", "block-placement"}, name);
+    return !is_contained(
+        {"codegenprepare", "slsr", "machine-sink", "block-placement"}, name);
   }
 };
 } // namespace
@@ -97,7 +99,8 @@ nvptx::compile(tile::LaunchOp launch, StringRef arch, std::string *llvmIr) {
 
   // Over twice the blocks of the library's largest launch.
   constexpr size_t ManyBlocks = 300;
-  bool isHuge = any_of(module, [](Function &function) { return function.size() > ManyBlocks; });
+  bool isHuge = any_of(
+      module, [](Function &function) { return function.size() > ManyBlocks; });
   static OnlyLinearPasses gate;
   if (isHuge)
     context.setOptPassGate(gate);

@@ -95,9 +95,10 @@ Registers Codegen::heldFragment(Value tile, int64_t band, int64_t step) {
 }
 
 /// Calls `act` with the address and the register numbers of each run of
-/// adjacent elements, or of each block that one matrix instruction moves.
+/// adjacent elements, or of each block that one matrix instruction moves. A
+/// thread that `swaps` gets the address of the run half a panel away.
 void Codegen::forEachRun(Value window, mlir::Type tile, bool hasInstruction,
-                         SharedAccess act) {
+                         Register swaps, SharedAccess act) {
   auto op = window.getDefiningOp<sched::WindowOp>();
   Frame frame(tile);
   int64_t bytes = sched::bytesOf(getElementTypeOrSelf(tile));
@@ -116,7 +117,14 @@ void Codegen::forEachRun(Value window, mlir::Type tile, bool hasInstruction,
     Frame::Index steps = frame.indexOf(number);
     for (auto [axis, step] : enumerate(steps))
       step = frame.map(axis).registerPart(step);
-    return addressIn(op, own, steps);
+    Registers from = own;
+    if (int64_t half = PanelBytes / 2 / bytes; swaps)
+      from.back() = thread.CreateAdd(
+          from.back(),
+          thread.CreateSelect(swaps,
+                              thread.i32(steps.back() & half ? -half : half),
+                              thread.i32(0)));
+    return addressIn(op, from, steps);
   };
   if (isMatrix) {
     for (int64_t band : seq(frame.count(0) / 2)) {
@@ -173,6 +181,7 @@ static void write(Thread &thread, Register address, Register valid,
 void Codegen::emit(sched::ReadOp op) {
   Registers tile(Frame(op.getType()).size());
   forEachRun(op.getWindow(), op.getType(), /*hasInstruction=*/true,
+             /*swaps=*/nullptr,
              [&](Register address, ArrayRef<int64_t> numbers, bool isMatrix) {
                Registers run =
                    read(thread, address, nullptr, op.getType().getElementType(),
@@ -183,9 +192,25 @@ void Codegen::emit(sched::ReadOp op) {
   define(op, tile);
 }
 
+/// In a fragment of 32-bit elements, the swizzle puts the runs of two adjacent
+/// rows in the same banks. So the threads of odd rows write the halves of each
+/// panel in the other order.
 void Codegen::emit(sched::WriteOp op) {
-  const Registers &tile = registers(op.getValue());
-  forEachRun(op.getWindow(), op.getValue().getType(), thread.capability >= 90,
+  mlir::RankedTensorType type = op.getValue().getType();
+  auto layout = cast<sched::LayoutAttr>(type.getEncoding());
+  Registers tile = registers(op.getValue());
+  Register swaps = nullptr;
+  if (layout.getAxes() == "rc" && layout.getLanes() == 0 &&
+      type.getElementTypeBitWidth() == 32 &&
+      type.getDimSize(1) % (PanelBytes / 4) == 0 && !std::getenv("NO_SWAP")) {
+    constexpr size_t HalfPanel = 4;
+    swaps = thread.CreateTrunc(thread.positionIn(Frame(type).map(0)),
+                               thread.getInt1Ty());
+    for (auto [number, element] : enumerate(tile))
+      element = thread.CreateSelect(
+          swaps, registers(op.getValue())[number ^ HalfPanel], element);
+  }
+  forEachRun(op.getWindow(), type, thread.capability >= 90, swaps,
              [&](Register address, ArrayRef<int64_t> numbers, bool isMatrix) {
                write(thread, address, thread.getTrue(),
                      op.getValue().getType().getElementType(),
@@ -217,7 +242,8 @@ void Codegen::emit(sched::ScatterOp op) {
   mlir::Type element = getElementTypeOrSelf(op.getValue());
   Register slot = slotAt(op.getRing(), op.getSlot());
   Register owns =
-      group ? thread.isFirstWith(Frame(op.getValue().getType()).threadMask()) : leads();
+      group ? thread.isFirstWith(Frame(op.getValue().getType()).threadMask())
+            : leads();
   for (auto [value, offset] :
        zip_equal(registers(op.getValue()), registers(op.getOffsets())))
     write(thread, elementAt(thread, slot, offset, element),

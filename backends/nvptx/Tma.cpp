@@ -60,7 +60,9 @@ static TensorMapSpec describe(tile::AccessOpInterface copy, bool forWhole) {
                    ? RowsPerWarp
                    : boxOf(box.front(), sched::SwizzleBytes / PanelBytes);
     mlir::Value stop = copy.getStops().front();
-    if (forWhole) { map.dimensions.push_back({axes.front(), Extent::Tensor, 0, rows}); } else if (tile::isKnownAtLaunch(stop)) {
+    if (forWhole) {
+      map.dimensions.push_back({axes.front(), Extent::Tensor, 0, rows});
+    } else if (tile::isKnownAtLaunch(stop)) {
       map.dimensions.push_back(endingAt(axes.front(), stop, rows));
     } else {
       map.dimensions.push_back({axes.front(), Extent::Window, rows, rows});
@@ -89,7 +91,9 @@ void Codegen::describeTensorMaps() {
     if (!isa<sched::CopyInOp, sched::CopyOutOp>(*copy))
       return;
     auto add = [&](const TensorMapSpec &map) {
-      auto known = find_if(image.maps, [&](const TensorMapSpec &old) { return areSame(old, map); });
+      auto known = find_if(image.maps, [&](const TensorMapSpec &old) {
+        return areSame(old, map);
+      });
       if (known == image.maps.end())
         known = image.maps.insert(known, map);
       known->written |= isa<sched::CopyOutOp>(*copy);
@@ -97,7 +101,8 @@ void Codegen::describeTensorMaps() {
     };
     mapNumbers[copy] = add(describe(copy, /*forWhole=*/false));
     // To place a window for each of many small parts would slow the producer.
-    if (auto in = dyn_cast<sched::CopyInOp>(*copy); in && in.getPart() && !tile::isKnownAtLaunch(copy.getStops().front()) &&
+    if (auto in = dyn_cast<sched::CopyInOp>(*copy);
+        in && in.getPart() && !tile::isKnownAtLaunch(copy.getStops().front()) &&
         copy.getView().getType().getRank() <= TensorMapSpec::MostDimensions)
       wholeMapNumbers[copy] = add(describe(copy, /*forWhole=*/true));
   });
@@ -138,8 +143,9 @@ Registers Codegen::placeWindow(tile::AccessOpInterface copy, Register firstRow,
 /// Calls `act` for each box of `rows` rows of a copy, from `firstRow` on, which
 /// lie at `shared`. It gets the box's address, and an operand for the tensor,
 /// whose inputs are numbered from 2. `isValid` is false if no position is.
-void Codegen::forEachBox(tile::AccessOpInterface copy, size_t mapNumber, sched::RingType ring,
-                         Register shared, Register firstRow, int64_t rows, BoxCopy act) {
+void Codegen::forEachBox(tile::AccessOpInterface copy, size_t mapNumber,
+                         sched::RingType ring, Register shared,
+                         Register firstRow, int64_t rows, BoxCopy act) {
   const TensorMapSpec &map = image.maps[mapNumber];
   int64_t bytes = sched::bytesOf(ring.getElementType());
   int64_t panelRows = map.swizzled ? ring.getShape().front() : 1;
@@ -163,7 +169,10 @@ void Codegen::forEachBox(tile::AccessOpInterface copy, size_t mapNumber, sched::
         Register start = scalar(copy.getIndices()[dimension.axis]);
         if (dimension.extent == Extent::Tensor) {
           isValid = thread.CreateAnd(thread.CreateIsNotNeg(start), isValid);
-          inputs.push_back(number == 1 && map.swizzled ? thread.CreateAdd(start, down) : start); continue;
+          inputs.push_back(number == 1 && map.swizzled
+                               ? thread.CreateAdd(start, down)
+                               : start);
+          continue;
         }
         start =
             thread.CreateAdd(start, number == 0 ? thread.i32(column) : down);
@@ -195,17 +204,20 @@ void Codegen::emit(sched::CopyInOp op) {
               mlir::ShapedType::getNumElements(op.getBox()) *
                   sched::bytesOf(ring.getElementType())),
       full);
-  auto copyThrough = [&](size_t mapNumber) { forEachBox(op, mapNumber, ring,
-      thread.CreateAdd(slotAt(op.getRing(), op.getSlot()),
-                       thread.i32(op.getRow() * PanelBytes)),
-      thread.i32(0), op.getBox().size() == 2 ? op.getBox().front() : 1,
-      [&](Register shared, StringRef operand, Registers inputs, Register) {
-        std::string text =
-            formatv("cp.async.bulk.tensor.{0}d.shared::cluster.global."
-                    "mbarrier::complete_tx::bytes [$0], {1}, [$1];",
-                    inputs.size() - 1, operand);
-        inputs.insert(inputs.begin(), {shared, full});
-        thread.effect(text, inputs); });
+  auto copyThrough = [&](size_t mapNumber) {
+    forEachBox(
+        op, mapNumber, ring,
+        thread.CreateAdd(slotAt(op.getRing(), op.getSlot()),
+                         thread.i32(op.getRow() * PanelBytes)),
+        thread.i32(0), op.getBox().size() == 2 ? op.getBox().front() : 1,
+        [&](Register shared, StringRef operand, Registers inputs, Register) {
+          std::string text =
+              formatv("cp.async.bulk.tensor.{0}d.shared::cluster.global."
+                      "mbarrier::complete_tx::bytes [$0], {1}, [$1];",
+                      inputs.size() - 1, operand);
+          inputs.insert(inputs.begin(), {shared, full});
+          thread.effect(text, inputs);
+        });
     return Registers();
   };
   auto whole = wholeMapNumbers.find(op);
@@ -213,10 +225,13 @@ void Codegen::emit(sched::CopyInOp op) {
     copyThrough(mapNumbers.at(op));
     return;
   }
-  Register start = scalar(op.getIndices()[op.getAxes().front()]), stop = thread.max(scalar(op.getStops().front()), thread.i32(0));
+  Register start = scalar(op.getIndices()[op.getAxes().front()]),
+           stop = thread.max(scalar(op.getStops().front()), thread.i32(0));
   thread.branch(
-      thread.CreateICmpSGT(start, thread.CreateSub(stop, thread.i32(op.getBox().front()))),
-      [&] { return copyThrough(mapNumbers.at(op)); }, [&] { return copyThrough(whole->second); }, /*isRare=*/true);
+      thread.CreateICmpSGT(
+          start, thread.CreateSub(stop, thread.i32(op.getBox().front()))),
+      [&] { return copyThrough(mapNumbers.at(op)); },
+      [&] { return copyThrough(whole->second); }, /*isRare=*/true);
 }
 
 /// Each warp copies its own rows. A store may not start before its tensor, so a
@@ -233,7 +248,8 @@ void Codegen::emit(sched::CopyOutOp op) {
   Register elected = thread.CreateExtractValue(
       thread.CreateIntrinsic(Intrinsic::nvvm_elect_sync, thread.i32(-1)), 1);
   thread.when(elected, [&] {
-    forEachBox(op, mapNumbers.at(op), window.getRing().getType(), corner, firstRow, RowsPerWarp,
+    forEachBox(op, mapNumbers.at(op), window.getRing().getType(), corner,
+               firstRow, RowsPerWarp,
                [&](Register shared, StringRef operand, Registers inputs,
                    Register isValid) {
                  std::string text =

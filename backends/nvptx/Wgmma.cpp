@@ -140,6 +140,32 @@ void Codegen::emit(sched::DotOp op) {
   define(op, thread.effect(assembly));
 }
 
+/// If registers are scarce, the assembler of CUDA 13.0 gives those of an
+/// operand from outside a loop to a later dot of the same step, and the next
+/// step finds them overwritten. A use after the loop, which never runs, stops
+/// that.
+void Codegen::outlive(mlir::Operation *loop) {
+  SetVector<Value> held;
+  loop->walk([&](sched::DotOp dot) {
+    if (isa<mlir::RankedTensorType>(dot.getA().getType()) &&
+        !loop->isAncestor(dot.getA().getParentBlock()->getParentOp()))
+      held.insert(dot.getA());
+  });
+  if (held.empty() || !isHopper())
+    return;
+  Register never =
+      thread.CreateIsNull(word(Extra::FaultRecord, thread.getInt64Ty()));
+  thread.when(
+      never,
+      [&] {
+        for (Value operand : held)
+          for (Register pair : thread.toWords(registers(operand)))
+            thread.effect("st.volatile.shared.b32 [$0], $1;",
+                          {sharedBase, pair});
+      },
+      /*isRare=*/true);
+}
+
 void Codegen::emit(sched::DotWaitOp op) {
   Registers started = flatten(op.getStarted());
   if (!isHopper())

@@ -100,6 +100,20 @@ def test_a_pages_tail_changes_nothing(backend, page):
     check(backend, q[:2], k, v, page_table=table, kv_lengths=lengths, causal=True)
 
 
+def test_documents_longer_than_a_warp_of_tiles(backend):
+    q, k, v = inputs(backend, bf16, 16, 1500, 64, heads=2, batch=1)
+    documents = backend.tensor([[0] * 600 + [1] * 20 + [2] * 880], torch.int32)
+    options = {"q_segments": torch.ones_like(documents[:, :16]), "kv_segments": documents, "tile": (64, 16)}
+    check(backend, q, k, v, **options)
+
+
+@pytest.mark.parametrize("size", [2.0**-80, 1.0, 2.0**80])
+def test_queries_of_any_size_against_an_8_bit_cache(backend, size):
+    q, k, v = inputs(backend, bf16, 2, 200, 64, batch=1)
+    q[:, 0] = 0
+    check(backend, q * size, *(x.to(torch.float8_e4m3fn) for x in (k, v)), scale=0.125 / size, gradients=False)
+
+
 # Strides
 
 VIEWS = {

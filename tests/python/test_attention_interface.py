@@ -67,6 +67,15 @@ def test_bad_values_in_memory(backend, options, message):
         attile.attention(*tensors, **options)
 
 
+@pytest.mark.parametrize("place", [0, 37, 69])
+def test_a_bad_page_anywhere_in_a_long_table(backend, place):
+    q, k, v = inputs(backend, bf16, 1, 16, 64, batch=1)
+    table = backend.tensor([[7 * (n == place) for n in range(70)]], torch.int32)
+    lengths = backend.tensor([70 * 16], torch.int32)
+    with pytest.raises(attile.Error, match="index 7 is outside axis 0"), backend.active():
+        attile.attention(q, k, v, page_table=table, kv_lengths=lengths, tile=(64, 16), splits=1)
+
+
 def test_a_score_captures_tensors_and_gets_their_gradients(backend):
     q, k, v = inputs(backend, bf16, 70, 90, 64)
     table, documents = backend.random(4, 160).requires_grad_(), backend.tensor([0] * 40 + [1] * 50, torch.int32)

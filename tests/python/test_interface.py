@@ -221,7 +221,9 @@ def test_inout_must_be_writable_and_tells_autograd():
         add_to(np.broadcast_to(np.float32(0), 3), np.ones(3, np.float32))
     leaf, saved = torch.ones(3, requires_grad=True), torch.ones(3)
     loss = (leaf * saved).sum()
-    add_to(saved, saved)
+    with pytest.raises(ValueError, match="also passed as another argument"):
+        add_to(saved, saved)
+    add_to(saved, torch.ones(3))
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
 

@@ -4,7 +4,7 @@ import re
 
 import attile
 import pytest
-from attile import TensorSpec
+from attile import TensorSpec, language
 from attile.language import bf16, f16, f32
 from support import ATTENTION, LINEAR, assemble, edited
 from test_example_kernels import WINDOW, attention
@@ -72,3 +72,35 @@ def test_wide_products_fit_beside_a_converter(tmp_path):
     compiled = attile.load(LINEAR).linear.compile(matrix, matrix)
     assert 'sched.role "converter"' in compiled.sched
     assemble(compiled.ptx, tmp_path)
+
+
+def test_one_tensor_is_not_added_to_by_both_threads_and_the_copy_engine():
+    source = """
+@kernel
+def add(x, y: InOut):
+    for rows in grid(tiles(len(x), 64)):
+        atomic_add(y, (rows, span(0, 64)), x[rows, :] @ x[span(0, 64), :])
+        {}
+"""
+    x, y = TensorSpec((256, 64), bf16), TensorSpec((256, 64), f32)
+    for more, is_copied in ("pass", True), ("atomic_add(y, (rows.index, 0), ones(64))", False):
+        assert ("cp.reduce.async" in attile.parse(source.format(more)).add.compile(x, y).ptx) == is_copied
+
+
+def test_too_many_tensors_for_one_launch():
+    source = """
+@kernel
+def total(xs: Any, y: InOut):
+    for _ in grid(1):
+        y[0] = sum(x[0, 0, 0, 0] for x in xs)
+"""
+    with pytest.raises(attile.Error, match="a GPU's limit is 32764"):
+        attile.parse(source).total.compile((TensorSpec((2, 2, 2, 2), f32),) * 460, TensorSpec((1,), f32))
+
+
+@pytest.mark.parametrize("option", ["mask", "key_ranges"])
+def test_a_mask_that_is_loaded_leaves_the_loop_rotated(option):
+    given = {"mask": TensorSpec((1024, 1024), language.bool), "key_ranges": TensorSpec((1024, 2), language.i32)}
+    assert (
+        "sched.meet pass" in attile.library("attention").forward.compile(*specs(128), **{option: given[option]}).sched
+    )

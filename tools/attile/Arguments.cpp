@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <ranges>
 
 namespace attile::cli {
 namespace {
@@ -219,6 +220,33 @@ NamedValues parseArguments(const Kernel &kernel, const Words &words) {
         values.emplace_back(name, file.read(name));
   }
   return values;
+}
+
+std::string wordFor(const Value &value) {
+  return std::visit(
+      []<typename T>(const T &held) -> std::string {
+        if constexpr (std::is_same_v<T, Tensor>)
+          return text::format("{}[{}]", nameOf(held.dtype),
+                              text::join(held.extents(), ", "));
+        else if constexpr (std::is_same_v<T, Tuple>)
+          return text::format(
+              "({})", text::join(std::views::transform(held, wordFor), ","));
+        else if constexpr (std::is_same_v<T, Function>)
+          return held.sources().front().file + ":" + held.name();
+        else if constexpr (std::is_same_v<T, DType>)
+          return std::string(nameOf(held));
+        else if constexpr (std::is_same_v<T, Builtin>)
+          return held.name;
+        else if constexpr (std::is_same_v<T, bool>)
+          return held ? "True" : "False";
+        else if constexpr (std::is_arithmetic_v<T>)
+          return text::number(held);
+        else if constexpr (std::is_same_v<T, std::string>)
+          return held;
+        else
+          return "None";
+      },
+      value);
 }
 
 } // namespace attile::cli

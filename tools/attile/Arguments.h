@@ -24,6 +24,10 @@ using NamedValues = std::vector<std::pair<std::string, Value>>;
 /// Tensors are row-major and on the CPU.
 NamedValues parseArguments(const Kernel &kernel, const Words &words);
 
+/// `value` as a word would give it, but with only the type and shape of a
+/// tensor.
+std::string wordFor(const Value &value);
+
 } // namespace attile::cli
 
 #endif // ATTILE_TOOLS_ATTILE_ARGUMENTS_H

@@ -90,29 +90,6 @@ static std::optional<double> numberOf(const Value &value) {
       value);
 }
 
-/// Equal values have equal texts, and only they.
-static std::string show(const Value &value) {
-  return std::visit(
-      []<typename T>(const T &held) -> std::string {
-        if constexpr (std::is_same_v<T, Tensor>)
-          return text::format("{}[{}]", nameOf(held.dtype),
-                              text::join(held.extents(), ", "));
-        else if constexpr (std::is_same_v<T, Function>)
-          return held.sources().front().file + ":" + held.name();
-        else if constexpr (std::is_same_v<T, DType>)
-          return std::string(nameOf(held));
-        else if constexpr (std::is_same_v<T, Builtin>)
-          return held.name;
-        else if constexpr (std::is_arithmetic_v<T>)
-          return text::number(held);
-        else if constexpr (std::is_same_v<T, std::string>)
-          return held;
-        else
-          return "None";
-      },
-      value);
-}
-
 std::uint32_t Packager::addField(Kind kind, std::string name) {
   while (!isIdentifier(name) ||
          std::ranges::contains(package.fields, name, &Package::Field::name))
@@ -126,7 +103,7 @@ void Packager::addField(const Leaf &leaf) {
   bool same = true, tensors = true, numbers = true, floats = false;
   for (const Leaves &leaves : arguments) {
     Value value = valueOf(leaves, leaf.name);
-    same &= show(value) == show(leaf.value);
+    same &= wordFor(value) == wordFor(leaf.value);
     tensors &= std::holds_alternative<Tensor>(value) ||
                std::holds_alternative<None>(value);
     numbers &= numberOf(value).has_value();
@@ -164,7 +141,7 @@ void Packager::addArguments(Package::Variant &variant,
     if (auto found = argumentFields.find(name); found != argumentFields.end()) {
       field = found->second;
       words.push_back(
-          text::format("{}={}", package.fields[*field].name, show(value)));
+          text::format("{}={}", package.fields[*field].name, wordFor(value)));
     }
     std::optional<double> number = numberOf(value);
     if (const auto *tensor = std::get_if<Tensor>(&value); tensor && field) {

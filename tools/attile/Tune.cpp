@@ -59,26 +59,11 @@ private:
 /// A candidate must be this much faster, which noise seldom makes it.
 static constexpr double WorthwhileShare = 0.98;
 
-static std::string textOf(const Value &value) {
-  if (const auto *tuple = std::get_if<Tuple>(&value)) {
-    std::vector<std::string> items(tuple->size());
-    std::ranges::transform(*tuple, items.begin(),
-                           [](const Value &item) { return textOf(item); });
-    return text::format("({})", text::join(items, ","));
-  }
-  if (const auto *flag = std::get_if<bool>(&value))
-    return *flag ? "True" : "False";
-  if (const auto *integer = std::get_if<std::int64_t>(&value))
-    return std::to_string(*integer);
-  const auto *string = std::get_if<std::string>(&value);
-  return string ? *string : "None";
-}
-
 static std::string textOf(const Tuning &tuning) {
   std::vector<std::string> words;
   words.reserve(tuning.constants.size() + 1);
   for (const auto &[name, value] : tuning.constants)
-    words.push_back(name + "=" + textOf(value));
+    words.push_back(name + "=" + wordFor(value));
   if (!tuning.arch.empty())
     words.push_back(tuning.arch);
   return words.empty() ? "the defaults" : text::join(words, " ");
