@@ -9,6 +9,7 @@ from support import assert_accurate, largest
 
 DIFFERENTIABLE = "q", "k", "v", "bias", "sinks"
 HOW = "deterministic", "splits", "tile", "seed"
+E4M3 = torch.float8_e4m3fn
 
 
 def with_leaves(arguments, precision=None):
@@ -30,6 +31,12 @@ def with_leaves(arguments, precision=None):
 
 def for_oracle(arguments):
     plain = {name: value for name, value in arguments.items() if name not in HOW}
+    wide = torch.bfloat16 if arguments["q"].dtype == E4M3 else arguments["q"].dtype
+    for name in "qkv":
+        if plain[name].dtype == E4M3:
+            scale = torch.as_tensor(plain.pop(f"{name}_scale", 1.0), device=plain[name].device)
+            axes = 2 if arguments.get("layout") == "bhsd" else 1
+            plain[name] = (plain[name].float() * scale.view(-1, *[1] * axes)).to(wide)
     if arguments.get("dropout"):
         q, k, layout = arguments["q"], arguments["k"], arguments.get("layout", "bshd")
         sizes = dict(zip(layout.replace("t", "s"), q.shape, strict=True))
@@ -44,7 +51,7 @@ def for_oracle(arguments):
 def check(backend, q, k, v, *, dout=None, through_lse=False, gradients=True, **options):
     """Checks the output, the lse and every gradient by the accuracy rule, and returns the output and the gradients."""
     arguments = {"q": q, "k": k, "v": v} | options
-    gradients = gradients and "page_table" not in options
+    gradients = gradients and "page_table" not in options and k.dtype != E4M3
     with backend.active():
         own, leaves = with_leaves(arguments) if gradients else (arguments, [])
         results = attile.attention(**own, return_lse=True)
@@ -59,9 +66,9 @@ def check(backend, q, k, v, *, dout=None, through_lse=False, gradients=True, **o
 
         actual = [*results, *differentiate(results, leaves)]
 
-    expected = []
-    for precision in torch.float64, q.dtype:
-        own, leaves = with_leaves(for_oracle(arguments), precision)
+    expected, plain = [], for_oracle(arguments)
+    for precision in torch.float64, plain["q"].dtype:
+        own, leaves = with_leaves(plain, precision)
         with q.device:
             results = oracle.attention(**own, return_lse=True, precision=precision)
         expected.append([*results, *differentiate(results, leaves)])
@@ -212,3 +219,16 @@ class Draw:
         self.maybe(0.2, deterministic=True)
         self.maybe(0.2, splits=pick([1, 2, 5]))
         self.maybe(0.15, tile=pick([(64, 64), (128, 32), (64, 48), (24, 40)]))
+
+    def narrowed(self):
+        """The arguments with k and v, and perhaps q, in e4m3. The scales are powers of two, so the oracle is exact."""
+        arguments, pick = dict(self.arguments), self.random.choice
+        for name in "qkv" if self.dtype == torch.bfloat16 and self.chance(0.4) else "kv":
+            x = arguments[name]
+            arguments[name] = torch.empty_strided(x.shape, x.stride(), dtype=E4M3, device=x.device).copy_(x)
+            each = [pick([0.25, 0.5, 2.0]) for _ in range(self.heads if name == "q" else self.kv_heads)]
+            if self.chance(0.7):
+                arguments[f"{name}_scale"] = pick([0.5, self.backend.tensor(each)])
+        if self.arguments["v"].data_ptr() == self.arguments["k"].data_ptr():
+            arguments["v"] = arguments["k"][..., : arguments["v"].shape[-1]]
+        return arguments

@@ -111,7 +111,7 @@ def test_documents_longer_than_a_warp_of_tiles(backend):
 def test_queries_of_any_size_against_an_8_bit_cache(backend, size):
     q, k, v = inputs(backend, bf16, 2, 200, 64, batch=1)
     q[:, 0] = 0
-    check(backend, q * size, *(x.to(torch.float8_e4m3fn) for x in (k, v)), scale=0.125 / size, gradients=False)
+    check(backend, q * size, *(x.to(torch.float8_e4m3fn) for x in (k, v)), scale=0.125 / size)
 
 
 # Strides

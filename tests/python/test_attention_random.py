@@ -9,9 +9,14 @@ CASES |= {Backend("schedule", "sm_86"): 6, Backend("simulator", "sm_80"): 4, Bac
 
 def pytest_generate_tests(metafunc):
     given = metafunc.config.getoption("cases")
-    cases = [where.param(seed) for where, count in CASES.items() for seed in range(given or count)]
+    share = 1 if metafunc.function is test_any_combination else 4
+    cases = [where.param(seed) for where, count in CASES.items() for seed in range(-(-(given or count) // share))]
     metafunc.parametrize(("where", "seed"), cases)
 
 
 def test_any_combination(where, seed):
     check(where, **Draw(where, seed).arguments)
+
+
+def test_any_combination_in_e4m3(where, seed):
+    check(where, **Draw(where, seed).narrowed())
