@@ -26,7 +26,7 @@ extern "C" void LLVMInitializeNVPTXAsmPrinter();
 // NOLINTEND(readability-identifier-naming)
 
 namespace {
-/// Leaves out the passes whose time is quadratic in the blocks. The assembler
+/// Leaves out the passes whose time is quadratic or worse. The assembler
 /// does their work too.
 struct OnlyLinearPasses : OptPassGate {
   bool isEnabled() const override { return true; }
@@ -97,10 +97,12 @@ nvptx::compile(tile::LaunchOp launch, StringRef arch, std::string *llvmIr) {
   if (llvmIr)
     raw_string_ostream(*llvmIr) << module;
 
-  // Over twice the blocks of the library's largest launch.
-  constexpr size_t ManyBlocks = 300;
-  bool isHuge = any_of(
-      module, [](Function &function) { return function.size() > ManyBlocks; });
+  // Ordinary launches of attention are well within both.
+  constexpr size_t ManyBlocks = 300, ManyInstructions = 12000;
+  bool isHuge = any_of(module, [](Function &function) {
+    return function.size() > ManyBlocks ||
+           function.getInstructionCount() > ManyInstructions;
+  });
   static OnlyLinearPasses gate;
   if (isHuge)
     context.setOptPassGate(gate);

@@ -202,7 +202,7 @@ void Codegen::emit(sched::WriteOp op) {
   Register swaps = nullptr;
   if (layout.getAxes() == "rc" && layout.getLanes() == 0 &&
       type.getElementTypeBitWidth() == 32 &&
-      type.getDimSize(1) % (PanelBytes / 4) == 0 && !std::getenv("NO_SWAP")) {
+      type.getDimSize(1) % (PanelBytes / 4) == 0) {
     constexpr size_t HalfPanel = 4;
     swaps = thread.CreateTrunc(thread.positionIn(Frame(type).map(0)),
                                thread.getInt1Ty());
