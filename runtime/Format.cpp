@@ -17,6 +17,9 @@ void text::write(std::FILE *stream, std::string_view text) {
 
 template <typename Float>
 static std::string shortest(Float value) {
+  // A NaN's sign depends on the processor that made it.
+  if (std::isnan(value))
+    return "nan";
   Float size = std::abs(value);
   bool isFixed = size == 0 || (size >= Float(1e-4) && size < Float(1e16));
   std::array<char, 32> digits;

@@ -97,7 +97,7 @@ nvptx::compile(tile::LaunchOp launch, StringRef arch, std::string *llvmIr) {
   if (llvmIr)
     raw_string_ostream(*llvmIr) << module;
 
-  // Ordinary launches of attention are well within both.
+  // Past either, those passes can take minutes.
   constexpr size_t ManyBlocks = 300, ManyInstructions = 12000;
   bool isHuge = any_of(module, [](Function &function) {
     return function.size() > ManyBlocks ||

@@ -3,6 +3,7 @@
 import re
 
 import attile
+import numpy as np
 import pytest
 import torch
 from support import ATTENTION, assemble, edited
@@ -75,3 +76,9 @@ def test_a_message_shows_a_float_as_python_does(value):
     source = f'@kernel\ndef k(given: float):\n assert given == 0, f"<{{given}} {{{value}}} {{{{}}}}>"'
     with pytest.raises(attile.Error, match=re.escape(f"<{value} {value} {{}}>")):
         attile.parse(source).k(value)
+
+
+def test_a_nan_has_no_sign(capsys):
+    source = "@kernel\ndef show(x):\n    for _ in grid(1):\n        print(x[0])"
+    attile.parse(source).show(np.uint32([0xFFC00000]).view(np.float32))
+    assert capsys.readouterr().out.split()[-1] == "nan"
