@@ -94,10 +94,6 @@ Expected<> Call::allocateWorkspace(const CallOptions &options) {
   return {};
 }
 
-Expected<> Call::fillBuffers(Gpu::Queue *queue) const {
-  return attile::fillBuffers(evaluation, buffers, queue);
-}
-
 /// The launches that have work. A grid that only the device can count has -1
 /// points.
 std::vector<Call::Launch> Call::launches() const {
@@ -112,13 +108,13 @@ std::vector<Call::Launch> Call::launches() const {
 
 Expected<> Call::interpret(const CallOptions &options) {
   if (interpretWith)
-    return fillBuffers(nullptr).and_then(interpretWith);
+    return fillBuffers(evaluation, buffers, nullptr).and_then(interpretWith);
   std::vector<Launch> all = launches();
   for (Launch &launch : all) {
     ATTILE_ASSIGN(launch.program, code.program(launch.index, options.arch,
                                                alignmentOf(launch.operands)));
   }
-  ATTILE_TRY(fillBuffers(nullptr));
+  ATTILE_TRY(fillBuffers(evaluation, buffers, nullptr));
   interpreter::RunOptions how{options.print, options.blocks, options.seed};
   for (const Launch &launch : all)
     ATTILE_TRY(interpreter::run(*launch.program, launch.operands, how));
@@ -144,42 +140,32 @@ Expected<> Call::runOnCopies(Gpu &gpu, Gpu::Queue &queue,
 
 Expected<> Call::launch(Gpu &gpu, Gpu::Queue &queue,
                         const CallOptions &options) {
-  std::vector<Launch> all = launches();
-  bool drawsWork = false;
-  for (Launch &launch : all) {
+  std::vector<GpuLaunch> all;
+  all.reserve(plan.launches.size());
+  for (Launch &listed : launches()) {
+    GpuLaunch &launch = all.emplace_back(
+        nullptr, listed.points < 0 ? gpu.ampleBlocks() : listed.points,
+        std::move(listed.operands));
     for (Alignment aligned = alignmentOf(launch.operands);;) {
       ATTILE_ASSIGN(launch.kernel,
-                    code.kernel(launch.index, options.arch, aligned, gpu));
+                    code.kernel(listed.index, options.arch, aligned, gpu));
       std::optional<int> overrun =
           findOverrun(launch.kernel->image, launch.operands);
       if (!overrun)
         break;
       aligned.reset(*overrun);
     }
-    if (launch.points < 0)
-      launch.points = gpu.ampleBlocks();
-    drawsWork |= gpu.drawsWork(*launch.kernel, launch.points);
   }
-  // Launches on one stream run in turn, so they share one counter.
-  void *counter = nullptr;
   std::shared_ptr<void> ownCounter;
-  auto spare = [&]() -> Expected<void *> {
+  return enqueue(queue, evaluation, buffers, all, [&]() -> Expected<void *> {
     if (!binding.device.isGpu()) {
-      ATTILE_ASSIGN(ownCounter, queue.allocate(4));
+      ATTILE_ASSIGN(ownCounter, queue.allocate(CounterBytes));
       return ownCounter.get();
     }
     if (!workspace.counter())
       ATTILE_TRY(allocateWorkspace(options));
     return workspace.counter();
-  };
-  if (drawsWork) {
-    ATTILE_ASSIGN(counter, queue.counter(spare));
-  }
-  ATTILE_TRY(fillBuffers(&queue));
-  for (const Launch &launch : all)
-    ATTILE_TRY(
-        queue.launch(*launch.kernel, launch.operands, launch.points, counter));
-  return {};
+  });
 }
 
 Expected<> Call::run(Gpu *gpu, bool interpreted, const CallOptions &options) {

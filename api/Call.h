@@ -44,7 +44,6 @@ public:
     std::int64_t points;
     std::vector<Operand> operands;
     const interpreter::Program *program = nullptr;
-    const GpuKernel *kernel = nullptr;
   };
   std::vector<Launch> launches() const;
   const Binding &arguments() const { return binding; }
@@ -65,7 +64,7 @@ private:
   Expected<> adopt(const Plan::Value &value, std::span<const Tensor> &given);
   Expected<> allocateResults(const CallOptions &options);
   Expected<> allocateWorkspace(const CallOptions &options);
-  Expected<> fillBuffers(Gpu::Queue *queue) const;
+
   Expected<> interpret(const CallOptions &options);
   Expected<> runOnCopies(Gpu &gpu, Gpu::Queue &queue,
                          const CallOptions &options);

@@ -116,6 +116,17 @@ Expected<> fillBuffers(const Evaluation &evaluation,
   return flush();
 }
 
+Expected<> enqueue(Gpu::Queue &queue, const Evaluation &evaluation,
+                   std::span<const TensorView> buffers,
+                   std::span<const GpuLaunch> launches,
+                   const std::function<Expected<void *>()> &spareCounter) {
+  ATTILE_ASSIGN(void *counter, queue.counterFor(launches, spareCounter));
+  ATTILE_TRY(fillBuffers(evaluation, buffers, &queue));
+  for (const GpuLaunch &launch : launches)
+    ATTILE_TRY(queue.launch(launch, counter));
+  return {};
+}
+
 Expected<> Workspace::layOut(const Plan &plan, const Evaluation &evaluation,
                              std::vector<TensorView> &buffers) {
   if (std::optional<Failure> failure = evaluation.failure())

@@ -29,7 +29,7 @@ public:
                     std::vector<TensorView> &buffers);
 
   std::int64_t bytes(bool withCounter) const {
-    return counterOffset + (withCounter ? 4 : 0);
+    return counterOffset + (withCounter ? CounterBytes : 0);
   }
 
   /// Points the buffers that it holds into `memory`.
@@ -60,6 +60,13 @@ Expected<> fill(const TensorView &view, const Operand &value,
 /// Fills the buffers that must start with a value.
 Expected<> fillBuffers(const Evaluation &evaluation,
                        std::span<const TensorView> buffers, Gpu::Queue *queue);
+
+/// Fills the buffers, and then makes a call's launches. They run in turn, and
+/// so share one work counter.
+Expected<> enqueue(Gpu::Queue &queue, const Evaluation &evaluation,
+                   std::span<const TensorView> buffers,
+                   std::span<const GpuLaunch> launches,
+                   const std::function<Expected<void *>()> &spareCounter);
 
 } // namespace attile
 

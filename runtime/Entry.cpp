@@ -209,29 +209,16 @@ Expected<> Call::launch(void *memory, void *stream) {
   ATTILE_TRY(queue.takeFault());
 
   // Nothing is written unless every launch loads.
-  struct Launch {
-    std::int64_t points;
-    std::vector<Operand> operands;
-    const GpuKernel *kernel = nullptr;
-  };
-  std::vector<Launch> launches;
-  bool drawsWork = false;
+  std::vector<GpuLaunch> launches;
   for (std::size_t i = 0; i < variant->launches.size(); ++i)
     if (std::int64_t points =
             evaluation->points(i).value_or(gpu.ampleBlocks())) {
-      Launch &launch = launches.emplace_back(Launch{points});
+      GpuLaunch &launch = launches.emplace_back(nullptr, points);
       evaluation->operands(i, buffers, launch.operands);
       ATTILE_ASSIGN(launch.kernel, load(variant->launches[i], launch.operands));
-      drawsWork |= gpu.drawsWork(*launch.kernel, points);
     }
-  void *counter = nullptr;
-  if (drawsWork) {
-    ATTILE_ASSIGN(counter, queue.counter([&] { return workspace.counter(); }));
-  }
-  ATTILE_TRY(fillBuffers(*evaluation, buffers, &queue));
-  for (const auto &[points, operands, kernel] : launches)
-    ATTILE_TRY(queue.launch(*kernel, operands, points, counter));
-  return {};
+  return enqueue(queue, *evaluation, buffers, launches,
+                 [&] { return workspace.counter(); });
 }
 
 static Expected<Library *> open(attile_library &stored) {

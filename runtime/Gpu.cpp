@@ -17,8 +17,7 @@
 namespace attile {
 namespace {
 
-constexpr std::size_t RecordsPerPage = 256, MostCounters = 256,
-                      CounterBytes = 4;
+constexpr std::size_t RecordsPerPage = 256, MostCounters = 256;
 
 /// While a graph is captured the driver refuses, on any thread, calls that it
 /// cannot replay. Those that do not touch the captured stream need no replay.
@@ -272,7 +271,13 @@ Expected<void *> Gpu::Queue::ownCounter() {
 }
 
 Expected<void *>
-Gpu::Queue::counter(const std::function<Expected<void *>()> &spare) {
+Gpu::Queue::counterFor(std::span<const GpuLaunch> launches,
+                       const std::function<Expected<void *>()> &spare) {
+  if (std::ranges::none_of(launches, [&](const GpuLaunch &launch) {
+        return launch.kernel->image.drawsWork &&
+               launch.points > gpu.multiprocessorCount;
+      }))
+    return nullptr;
   ATTILE_ASSIGN(void *counter, ownCounter());
   if (!counter) {
     ATTILE_ASSIGN(counter, spare());
@@ -281,19 +286,18 @@ Gpu::Queue::counter(const std::function<Expected<void *>()> &spare) {
   return counter;
 }
 
-Expected<> Gpu::Queue::launch(const GpuKernel &kernel,
-                              std::span<const Operand> operands,
-                              std::int64_t points, void *counter) {
+Expected<> Gpu::Queue::launch(const GpuLaunch &launch, void *counter) {
+  const GpuKernel &kernel = *launch.kernel;
   const KernelImage &image = kernel.image;
   ATTILE_ASSIGN(Faults faults, gpu.faultsOf(stream));
   ATTILE_ASSIGN(
       void *parameter,
-      packParameter(gpu.driver, image, operands,
+      packParameter(gpu.driver, image, launch.operands,
                     {addressOf(counter), faults.address, kernel.number}));
 
   std::int64_t most = image.persistent ? gpu.multiprocessorCount : INT_MAX;
   auto blocks =
-      static_cast<unsigned>(std::clamp<std::int64_t>(points, 1, most));
+      static_cast<unsigned>(std::clamp<std::int64_t>(launch.points, 1, most));
 
   static constexpr cuda::LaunchAttribute StartsEarly{cuda::LaunchStartsEarly,
                                                      {1}};

@@ -25,6 +25,16 @@ struct GpuKernel {
   std::uint32_t number = 0;
 };
 
+/// One launch of a call, over a grid of about `points` points.
+struct GpuLaunch {
+  const GpuKernel *kernel = nullptr;
+  std::int64_t points = 0;
+  std::vector<Operand> operands;
+};
+
+/// Of the counter from which a kernel's blocks draw their points.
+constexpr int CounterBytes = 4;
+
 /// Works in the device's primary context, which PyTorch and JAX use too. Any
 /// thread may call any method, and all but those that wait may be called while
 /// a graph is being captured.
@@ -53,10 +63,6 @@ public:
 
   /// Has the driver assemble `image`.
   Expected<const GpuKernel *> load(KernelImage image);
-
-  bool drawsWork(const GpuKernel &kernel, std::int64_t points) const {
-    return kernel.image.drawsWork && points > multiprocessorCount;
-  }
 
   class Queue;
 
@@ -113,15 +119,13 @@ public:
   /// Reports, once, a check that an earlier kernel on this stream has failed.
   Expected<> takeFault();
 
-  /// A work counter for the next launches. It is the stream's own if it can be,
-  /// which saves clearing one. Otherwise `spare` must give four bytes of device
-  /// memory.
-  Expected<void *> counter(const std::function<Expected<void *>()> &spare);
+  /// A work counter for `launches`, or null if they need none. It is the
+  /// stream's own if it can be, which saves clearing one. Otherwise `spare`
+  /// must give the device memory for it.
+  Expected<void *> counterFor(std::span<const GpuLaunch> launches,
+                              const std::function<Expected<void *>()> &spare);
 
-  /// Launches `kernel` over a grid of about `points` points. It needs a
-  /// `counter` if it `drawsWork`.
-  Expected<> launch(const GpuKernel &kernel, std::span<const Operand> operands,
-                    std::int64_t points, void *counter);
+  Expected<> launch(const GpuLaunch &launch, void *counter);
 
   /// Sets `count` elements of `size` bytes each to the low bytes of `bits`.
   Expected<> fill(void *data, std::size_t count, int size, std::uint64_t bits);

@@ -29,12 +29,12 @@ static Registers load(Thread &thread, mlir::Value view, Register address,
   bool isWritten = thread.isWritten(view);
   Thread::Assembly assembly{
       formatv("@${0} ld.global{1}.{2} {3}, [${4}];", words,
-              isWritten || thread.turn ? "" : ".nc", suffix, operand,
-              words + 1),
+              isWritten || thread.afterPredecessor ? "" : ".nc", suffix,
+              operand, words + 1),
       SmallVector<Type *>(words, zeros.front()->getType()), zeros, words};
   assembly.inputs.append({valid, address});
-  if (thread.turn)
-    assembly.inputs.push_back(thread.turn);
+  if (thread.afterPredecessor)
+    assembly.inputs.push_back(thread.afterPredecessor);
   return thread.fromWords(isWritten ? thread.effect(assembly)
                                     : thread.compute(assembly),
                           type, count);

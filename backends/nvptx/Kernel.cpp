@@ -198,12 +198,13 @@ void Codegen::emitRoles() {
 /// Lets this launch start, as far as here, while the one before it is ending.
 void Codegen::awaitPredecessor() {
   image.startsEarly = true;
-  thread.turn = thread
-                    .effect({"griddepcontrol.wait;\n\tgriddepcontrol.launch_"
-                             "dependents;\n\tmov.b32 $0, 0;",
-                             {thread.getInt32Ty()},
-                             {}})
-                    .front();
+  thread.afterPredecessor =
+      thread
+          .effect({"griddepcontrol.wait;\n\tgriddepcontrol.launch_"
+                   "dependents;\n\tmov.b32 $0, 0;",
+                   {thread.getInt32Ty()},
+                   {}})
+          .front();
 }
 
 mlir::LogicalResult Codegen::run() {

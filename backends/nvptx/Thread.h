@@ -47,7 +47,7 @@ public:
   tile::TensorQuery isWritten{tile::isWritten};
   /// If the launch starts early: what a load must depend on, so that it comes
   /// after the launch before has ended.
-  Register turn = nullptr;
+  Register afterPredecessor = nullptr;
 
   /// An 8-bit float is its byte.
   llvm::Type *typeOf(mlir::Type scalar);

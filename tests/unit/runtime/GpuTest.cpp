@@ -43,7 +43,8 @@ protected:
     };
     kernel = gpu.load(image).value();
     Expected<> done =
-        Gpu::Queue(gpu, &stream).launch(*kernel, operands, points, &counter);
+        Gpu::Queue(gpu, &stream)
+            .launch({kernel, points, {std::from_range, operands}}, &counter);
     ASSERT_TRUE(done) << done.error().message;
   }
 
@@ -91,9 +92,15 @@ TEST_F(GpuTest, LaysOutTheParameter) {
 }
 
 TEST_F(GpuTest, AStreamKeepsOneCounterUnlessItIsCapturedOrOneOfVeryMany) {
+  image.drawsWork = true;
+  GpuLaunch few{gpu.load(image).value(), gpu.multiprocessors()},
+      many{few.kernel, few.points + 1};
+  auto spare = [&] { return &counter; };
+  EXPECT_EQ(Gpu::Queue(gpu, &stream).counterFor({&few, 1}, spare).value(),
+            nullptr);
   auto counterOf = [&](void *own) {
     return static_cast<std::uint32_t *>(
-        Gpu::Queue(gpu, own).counter([&] { return &counter; }).value());
+        Gpu::Queue(gpu, own).counterFor({&many, 1}, spare).value());
   };
   std::uint32_t *kept = counterOf(&stream);
   EXPECT_EQ(*kept, 0U);
@@ -126,7 +133,7 @@ TEST_F(GpuTest, EachThreadsOwnStreamHasItsOwnFaults) {
     reinterpret_cast<FaultRecord *>(launch.words[1])->ready = 1;
   };
   ASSERT_TRUE(
-      Gpu::Queue(gpu, own).launch(*gpu.load(image).value(), {}, 1, nullptr));
+      Gpu::Queue(gpu, own).launch({gpu.load(image).value(), 1}, nullptr));
   std::jthread([&] { EXPECT_TRUE(Gpu::Queue(gpu, own).takeFault()); }).join();
   EXPECT_FALSE(Gpu::Queue(gpu, own).takeFault());
 }
@@ -225,10 +232,9 @@ TEST_F(GpuTest, ThreadsKeepTheirOwnParameters) {
     matched += launch.words[0] == launch.blocks;
   };
   auto work = [&](std::int64_t points) {
-    std::array<Operand, 1> operands{points};
     for (int i = 0; i < 100; ++i)
       EXPECT_TRUE(
-          Gpu::Queue(gpu, nullptr).launch(*kernel, operands, points, nullptr));
+          Gpu::Queue(gpu, nullptr).launch({kernel, points, {points}}, nullptr));
   };
   {
     std::jthread first(work, 1), second(work, 2);
