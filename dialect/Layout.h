@@ -53,10 +53,16 @@ private:
 /// The map of `axis` of a tile that has a layout.
 AxisMap axisMapOf(mlir::RankedTensorType tile, unsigned axis);
 
+/// On an operation on a share: how many of its rows are not padding.
+constexpr llvm::StringLiteral RowsAttribute = "sched.rows";
+
 /// A matrix in shared memory is a row of panels, each this many bytes wide.
 constexpr int64_t PanelBytes = 128;
 /// A panel repeats its swizzle after this many bytes, and is aligned to them.
 constexpr int64_t SwizzleBytes = 8 * PanelBytes;
+
+/// The most axes of a tensor that the copy engine can be told of.
+constexpr unsigned MostCopiedAxes = 5;
 
 /// The bytes from one slot of a ring to the next, and its alignment.
 int64_t slotBytes(RingType ring);

@@ -302,6 +302,24 @@ def Tile_SoftmaxStepOp : Tile_Op<"softmax_step", [Pure, AttrSizedOperandSegments
   let hasVerifier = 1;
 }
 
+def Tile_BoundedOp : Tile_Op<"bounded", [Pure, AllTypesMatch<["source", "result"]>,
+                                         AllTypesMatch<["low", "high"]>,
+                                         AllElementTypesMatch<["source", "low"]>]> {
+  let summary = "the same tile, with a promise that its elements lie between two scalars";
+  let description = [{
+    It gives an interval to what has none, such as a loaded tile.
+    `-tile-expand-hidden` removes it before any back end sees it.
+
+    ```mlir
+    %ids = tile.bounded %loaded from %least to %most : tensor<128xi32>, i32
+    ```
+  }];
+  let arguments = (ins RankedTensorOf<[AnySignlessInteger]>:$source,
+                       AnySignlessInteger:$low, AnySignlessInteger:$high);
+  let results = (outs RankedTensorOf<[AnySignlessInteger]>:$result);
+  let assemblyFormat = "$source `from` $low `to` $high attr-dict `:` type($source) `,` type($low)";
+}
+
 def Tile_HiddenOp : Tile_Op<"hidden", [Pure]> {
   let summary = "true only if a predicate is false everywhere";
   let description = [{

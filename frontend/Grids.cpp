@@ -93,7 +93,7 @@ void Evaluator::launch(const Statement &node, const Grid &grid) {
                               e.site.position.line));
 
   Summaries summaries(*this);
-  summaries.clampLoads(op);
+  summaries.boundLoads(op);
   Operation *call =
       e.endLaunch(numbering ? std::nullopt : std::optional(points));
   OpBuilder::InsertionGuard guard(e.host());

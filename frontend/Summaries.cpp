@@ -33,7 +33,7 @@ const Summaries::Summary &Summaries::summaryOf(const Tensor &tensor,
   return summaries.emplace_back(std::move(summary));
 }
 
-void Summaries::clamp(tile::LoadOp load, const Tensor &tensor) {
+void Summaries::bound(tile::LoadOp load, const Tensor &tensor) {
   for (const Tensor::Axis &axis : tensor.axes)
     if (!e.decide(apply(e, ">", axis.extent, 0)))
       return;
@@ -51,16 +51,18 @@ void Summaries::clamp(tile::LoadOp load, const Tensor &tensor) {
     aligned.items.emplace_back(Number(size == 1 || isAligned(start, size)));
   }
   const Summary &summary = summaryOf(tensor, block);
-  auto uses = llvm::to_vector(llvm::make_pointer_range(load->getUses()));
   e.builder.setInsertionPointAfter(load);
-  Object clamped =
-      evaluator.callPrelude("_clamp", {Number(load.getResult()), summary.low,
-                                       summary.high, ranges, block, aligned});
-  for (OpOperand *use : uses)
-    use->set(clamped.as<Number>()->ir);
+  Object bounds = evaluator.callPrelude(
+      "_bounds", {summary.low, summary.high, ranges, block, aligned});
+  auto end = [&](size_t which) {
+    return bounds.as<Tuple>()->items[which].as<Number>()->ir;
+  };
+  auto bounded = e.create<tile::BoundedOp>(load.getType(), load.getResult(),
+                                           end(0), end(1));
+  load.getResult().replaceAllUsesExcept(bounded, bounded);
 }
 
-void Summaries::clampLoads(tile::GridOp grid) {
+void Summaries::boundLoads(tile::GridOp grid) {
   // The tiles that intervals can follow from a predicate.
   SetVector<Operation *> reached;
   grid.walk([&](tile::HiddenOp hidden) { reached.insert(hidden); });
@@ -78,7 +80,7 @@ void Summaries::clampLoads(tile::GridOp grid) {
   for (Operation *op : reached)
     if (auto load = dyn_cast<tile::LoadOp>(op))
       if (std::optional<Tensor> tensor = e.readOnlyTensorOf(load.getView()))
-        clamp(load, *tensor);
+        bound(load, *tensor);
 }
 
 void Summaries::launch() {

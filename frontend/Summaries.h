@@ -3,8 +3,8 @@
 //
 // `hidden` is decided on intervals, and a loaded tile could hold anything. So
 // an earlier launch takes the minimum and the maximum of each block of the
-// tensor, and the load is clamped to those of the blocks that it touches. That
-// changes no element, and gives the tile an interval that scalar code can read.
+// tensor, and the load gets those of the blocks that it touches as its interval
+// (`tile.bounded`).
 
 #ifndef ATTILE_FRONTEND_SUMMARIES_H
 #define ATTILE_FRONTEND_SUMMARIES_H
@@ -18,9 +18,9 @@ public:
   explicit Summaries(Evaluator &evaluator)
       : evaluator(evaluator), e(evaluator.e) {}
 
-  /// Clamps the loads behind each `hidden` of `grid`, whose launch is open.
-  void clampLoads(tile::GridOp grid);
-  /// Emits the launches that those clamps need.
+  /// Bounds the loads behind each `hidden` of `grid`, whose launch is open.
+  void boundLoads(tile::GridOp grid);
+  /// Emits the launches that those bounds need.
   void launch();
 
 private:
@@ -30,7 +30,7 @@ private:
     Tuple block;
     Object low, high;
   };
-  void clamp(tile::LoadOp load, const Tensor &tensor);
+  void bound(tile::LoadOp load, const Tensor &tensor);
   const Summary &summaryOf(const Tensor &tensor, const Tuple &block);
 
   Evaluator &evaluator;

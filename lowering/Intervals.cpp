@@ -48,7 +48,7 @@ Interval Intervals::of(Value value) {
 /// A signed quotient counts, since a remainder is made from it by a subtraction
 /// whose operands go together.
 bool Intervals::mayBeLoose(Operation *op) const {
-  return isa<arith::FloorDivSIOp>(op) ||
+  return isa<arith::FloorDivSIOp, tile::BoundedOp>(op) ||
          llvm::any_of(op->getOperands(), [&](Value operand) {
            return loose.contains(operand) && widthOf(operand.getType()) > 1;
          });
@@ -84,6 +84,10 @@ Interval Intervals::evaluate(Value value) {
   if (isa<tile::SplatOp, tile::BroadcastOp, tile::ReshapeOp, tile::TransposeOp,
           tile::ExtractOp>(op))
     return of(op->getOperand(0));
+  if (auto bounded = dyn_cast<tile::BoundedOp>(op)) {
+    Interval low = of(bounded.getLow()), high = of(bounded.getHigh());
+    return {low.low, high.high, std::max(low.bits, high.bits)};
+  }
   if (Interval exact = evaluateExactly(op); exact.low)
     return exact;
   return widthOf(value.getType()) == 1 ? evaluatePredicate(op)

@@ -213,6 +213,8 @@ void Partitioner::makeSoftmaxStep(tile::SoftmaxStepOp op) {
   auto step =
       tile::SoftmaxStepOp::create(emit, types, scores, shift, sum, acc,
                                   /*keep=*/Value(), scale, op.getLimit());
+  if (shape[0] < shapeOf(scores.getType())[0])
+    step->setAttr(sched::RowsAttribute, emit.getI64IntegerAttr(shape[0]));
   for (auto [whole, made] : llvm::zip_equal(op.getResults(), step.getResults()))
     shares[whole][layouts.natural(whole)] = made;
 }

@@ -125,6 +125,11 @@ void Rotation::takeTurn(Emitter &emit, Operation *first,
   meetForTurn(emit, groups, /*pass=*/true);
 }
 
+void Rotation::stagger() const {
+  Emitter emit(firstDot);
+  takeTurn(emit, firstDot, firstDot);
+}
+
 IRMapping Rotation::emitTail(Emitter &emit, ValueRange state,
                              Values &carried) const {
   IRMapping values;

@@ -50,6 +50,10 @@ public:
   /// The loop's variables, in a state that owes nothing.
   Values variables(mlir::ValueRange state) const;
 
+  /// For a loop that stays as it is: has the groups take turns at the head, so
+  /// that their middles do not coincide.
+  void stagger() const;
+
   /// Whether the tail reads only buffers that its own step fills.
   bool isTailSelfContained() const;
   /// Gives a second slot to each ring that the tail holds while the producer

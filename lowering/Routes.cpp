@@ -8,9 +8,6 @@ using namespace mlir;
 using namespace attile;
 using namespace attile::lowering;
 
-/// The most dimensions of a tensor map.
-static constexpr unsigned MaxMapRank = 5;
-
 Value lowering::untransposed(Value operand) {
   auto transpose = operand.getDefiningOp<tile::TransposeOp>();
   return transpose ? transpose.getSource() : operand;
@@ -88,8 +85,7 @@ static StringRef findObstacle(tile::AccessOpInterface access, bool rowsAreWhole,
            "a multiple of 16 bytes";
   if (access.getBox().size() > 2)
     return "the tile has more than two axes";
-  if (access.getView().getType().getElementType().isInteger(1))
-    return "its elements are bool";
+
   if (std::cmp_not_equal(access.getAxes().back(), rank - 1))
     return "the tile does not run along the last axis";
   if (!isMultipleOf(access.getIndices().back(), 16 / elementBytes(access)))
@@ -101,7 +97,7 @@ static StringRef findObstacle(tile::AccessOpInterface access, bool rowsAreWhole,
   bool slides =
       access.getBox().size() == 2 &&
       (!rowsAreWhole || !tile::isKnownAtLaunch(access.getStops().front()));
-  if (!slides && rank > MaxMapRank)
+  if (!slides && rank > sched::MostCopiedAxes)
     return "it has too many axes";
   return {};
 }
@@ -322,11 +318,15 @@ Routes::Routes(tile::GridOp grid, Team team, const Layouts &layouts,
         stacked.contains(op))
       return;
     Value tile = op->getResult(0);
-    if (!tile::shapeOf(tile.getType()).empty() && !piecesOf(tile).empty() &&
-        !buffered.contains(tile) &&
-        admit(op, least + footprint(tile) > means.sharedBytes
-                      ? NoRoom
-                      : findObstacle(tile, scalars)))
+    if (tile::shapeOf(tile.getType()).empty() || piecesOf(tile).empty() ||
+        buffered.contains(tile))
+      return;
+    // Many steps read no mask, so it must not cost an operand its second slot.
+    int64_t needed = getElementTypeOrSelf(tile).isInteger(1)
+                         ? pipelined + 2 * footprint(tile)
+                         : least + footprint(tile);
+    if (admit(op, needed > means.sharedBytes ? NoRoom
+                                             : findObstacle(tile, scalars)))
       reserve(tile);
   });
   if (means.portable)

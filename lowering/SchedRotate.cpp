@@ -1,4 +1,5 @@
-// Rotates each loop that Rotation.h accepts.
+// Rotates each loop that Rotation.h accepts. Where the rings have no room for
+// that, the groups only take turns.
 //
 // The rotation goes on from one grid point to the next, if it can: a point's
 // last tail is issued with the next point's first head, and its epilogue
@@ -212,9 +213,14 @@ struct SchedRotate : lowering::impl::SchedRotatePassBase<SchedRotate> {
       bool hasTurns = false;
       for (scf::ForOp loop : loops) {
         std::optional<Rotation> parts = Rotation::of(loop);
-        if (!parts || !parts->deepenRings(sharedBytes))
+
+        if (!parts)
           continue;
         hasTurns = true;
+        if (!parts->deepenRings(sharedBytes)) {
+          parts->stagger();
+          continue;
+        }
         std::optional<Join> join = Join::of(loop);
         if (!join || !parts->isTailSelfContained()) {
           rotateAlone(loop, *parts);

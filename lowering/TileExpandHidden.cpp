@@ -22,6 +22,10 @@ struct TileExpandHidden
       op.replaceAllUsesWith(emit.negate(Intervals(emit).of(op.getKeep()).high));
       op.erase();
     });
+    getOperation().walk([](tile::BoundedOp op) {
+      op.replaceAllUsesWith(op.getSource());
+      op.erase();
+    });
   }
 };
 } // namespace

@@ -15,8 +15,8 @@ namespace attile::lowering {
 #include "lowering/Passes.h.inc"
 } // namespace attile::lowering
 
-/// The mask becomes a score of -inf. The scale is applied first, because it may
-/// be zero or negative.
+/// The mask becomes a score of -inf. A scale that is not positive would not
+/// keep that, and is applied first.
 static void guard(tile::SoftmaxStepOp step) {
   Emitter emit(step);
   Value scores = step.getScores(), keep = step.getKeep();
@@ -29,8 +29,15 @@ static void guard(tile::SoftmaxStepOp step) {
       [&] {
         Emitter::Values masked = whole;
         if (Value scale = step.getScale()) {
-          masked = {emit.binary<arith::MulFOp>(scores, scale),
+          Value isPositive = emit.createOrFold<arith::CmpFOp>(
+              arith::CmpFPredicate::OGT, scale, emit.zero(scale.getType()));
+          masked = emit.branch(
+              isPositive, ValueRange(whole).getTypes(), [&] { return whole; },
+              [&] {
+                return Emitter::Values{
+                    emit.binary<arith::MulFOp>(scores, scale),
                     emit.real(scale.getType(), 1)};
+              });
         }
         masked[0] = emit.select(keep, masked[0],
                                 emit.real(scores.getType(), -INFINITY));

@@ -182,6 +182,15 @@ static Register conjunction(const Element &e) {
   return t.CreateAnd(e.a, e.b);
 }
 
+/// LLVM would make two choices of one on a conjunction, though a comparison
+/// takes the `and` for free.
+static Register choice(const Element &e) {
+  if (isa<BinaryOperator>(e.a) && e.b->getType()->isFloatTy() &&
+      isa<mlir::RankedTensorType>(e.op->getOperand(0).getType()))
+    return e.t.compute("selp.f32", {e.b, e.c, e.a});
+  return e.t.CreateSelect(e.a, e.b, e.c);
+}
+
 static CmpInst::Predicate predicateOf(mlir::Operation *op) {
   // MLIR lists both kinds in LLVM's order, but for where `uno` and the unsigned
   // go.
@@ -222,7 +231,7 @@ static const StringMap<Emit> &table() {
     ROW("arith.maxui", e.binary(Intrinsic::umax)),
     ROW("arith.cmpi", e.t.CreateCmp(predicateOf(e.op), e.a, e.b)),
     ROW("arith.cmpf", e.t.CreateCmp(predicateOf(e.op), e.a, e.b)),
-    ROW("arith.select", e.t.CreateSelect(e.a, e.b, e.c)),
+    ROW("arith.select", choice(e)),
     ROW("arith.addf", e.fusable(Instruction::FAdd)),
     ROW("arith.subf", e.fusable(Instruction::FSub)),
     ROW("arith.mulf", e.fusable(Instruction::FMul)),

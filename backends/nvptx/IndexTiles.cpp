@@ -140,6 +140,27 @@ Registers nvptx::intersectBounds(Thread &thread, const Registers &a,
                                  const Registers &b) {
   if (areFew(a) && !areFew(b))
     return intersectBounds(thread, b, a);
+  // Bounds meet across the other terms of a conjunction.
+  for (auto [both, other] : {std::pair(&a, &b), std::pair(&b, &a)}) {
+    std::array<Registers, 2> terms;
+    for (Register test : *both)
+      if (Register left = nullptr, right = nullptr;
+          match(test, m_And(m_Value(left), m_Value(right)))) {
+        terms[0].push_back(left);
+        terms[1].push_back(right);
+      }
+    if (terms[0].size() != both->size())
+      continue;
+    for (size_t side : seq(terms.size())) {
+      if (!all_of(terms[side], asUpperBound))
+        continue;
+      Registers results = intersectBounds(thread, terms[side], *other);
+      for (auto [result, rest] : zip(results, terms[1 - side]))
+        result = thread.CreateAnd(result, rest);
+      if (!results.empty())
+        return results;
+    }
+  }
   bool isOfRows = areFew(b);
   if (areFew(a) || !all_of(a, asUpperBound))
     return {};

@@ -28,12 +28,16 @@ extern "C" void LLVMInitializeNVPTXAsmPrinter();
 namespace {
 /// Leaves out the passes whose time is quadratic or worse. The assembler
 /// does their work too.
-struct OnlyLinearPasses : OptPassGate {
+struct FewerPasses : OptPassGate {
+  explicit FewerPasses(bool isHuge) : isHuge(isHuge) {}
   bool isEnabled() const override { return true; }
   bool shouldRunPass(StringRef name, StringRef) const override {
-    return !is_contained(
-        {"codegenprepare", "slsr", "machine-sink", "block-placement"}, name);
+    return name != "slsr" &&
+           !(isHuge &&
+             is_contained({"codegenprepare", "machine-sink", "block-placement"},
+                          name));
   }
+  bool isHuge;
 };
 } // namespace
 
@@ -103,9 +107,8 @@ nvptx::compile(tile::LaunchOp launch, StringRef arch, std::string *llvmIr) {
     return function.size() > ManyBlocks ||
            function.getInstructionCount() > ManyInstructions;
   });
-  static OnlyLinearPasses gate;
-  if (isHuge)
-    context.setOptPassGate(gate);
+  FewerPasses gate(isHuge);
+  context.setOptPassGate(gate);
   setOption("join-liveintervals", !isHuge);
 
   SmallString<0> ptx;

@@ -88,6 +88,7 @@ Step::exponentiate(function_ref<Register(size_t, Register)> exponent) const {
   size_t columns = row(0).size();
   // Rows take turns, so that no addition waits for the one before.
   for (size_t column = 0; column < columns; column += 2) {
+
     for (size_t number : seq(rows())) {
       Registers pair;
       for (Register score : row(number).slice(column, 2)) {
@@ -189,6 +190,7 @@ Step::Result Step::run() const {
   if (all_equal(shift) && shift.front() == minusInfinity())
     return carefully(/*isFirst=*/true);
   Result result = hastily();
+
   Register all = result.totals.front();
   for (Register total : drop_begin(result.totals))
     all = thread.CreateFAdd(all, total);
@@ -231,10 +233,24 @@ bool Codegen::postpone(mlir::Operation *op) {
   return true;
 }
 
+/// How many of a thread's rows are more than padding in some thread.
+static int64_t usedRows(tile::SoftmaxStepOp op) {
+  Frame frame(op.getShift().getType());
+  auto rows = op->getAttrOfType<mlir::IntegerAttr>(sched::RowsAttribute);
+  return count_if(seq(frame.size()), [&](int64_t number) {
+    return !rows || frame.map(0).registerPart(number) < rows.getInt();
+  });
+}
+
 void Codegen::emit(tile::SoftmaxStepOp op) {
+  size_t rows = usedRows(op), allRows = registers(op.getShift()).size();
+  auto used = [&](Value tile) {
+    ArrayRef<Register> all = registers(tile);
+    return Registers(all.take_front(all.size() / allRows * rows));
+  };
   Step step{thread,
-            registers(op.getScores()),
-            registers(op.getShift()),
+            used(op.getScores()),
+            used(op.getShift()),
             op.getScale() ? scalar(op.getScale()) : thread.f32(1),
             op.getWeights().getType().getElementType(),
             Frame(op.getScores().getType()).map(1).threadMask(),
@@ -244,10 +260,9 @@ void Codegen::emit(tile::SoftmaxStepOp op) {
   for (mlir::Operation *late : std::exchange(postponed, {}))
     emitAny(late);
 
-  size_t rows = step.rows();
-  Registers sums = registers(op.getSum());
+  Registers sums = used(op.getSum());
   if (op.getAcc())
-    sums.append(registers(op.getAcc()));
+    sums.append(used(op.getAcc()));
   auto fade = [&] {
     Registers faded = sums;
     for (auto [number, value] : enumerate(faded))
@@ -262,9 +277,21 @@ void Codegen::emit(tile::SoftmaxStepOp op) {
       result.mayFade, fade, [&] { return sums; }, /*isRare=*/true);
   for (auto [sum, total] : zip(sums, result.totals))
     sum = thread.CreateFAdd(sum, total);
-  define(op.getWeights(), thread.unpack(result.weights));
-  define(op.getNewShift(), result.shift);
-  define(op.getNewSum(), Registers(ArrayRef(sums).take_front(rows)));
+
+  // The rows of padding stay as they were. Their weights are their scores,
+  // since the assembler serialises a dot that reads constants.
+  auto renew = [&](Value tile, Value old, ArrayRef<Register> front) {
+    Registers all = registers(old);
+    copy(front, all.begin());
+    define(tile, all);
+  };
+  Registers weights = thread.unpack(result.weights);
+  weights.append(thread.narrow(
+      ArrayRef(registers(op.getScores())).drop_front(weights.size()),
+      step.weightType));
+  define(op.getWeights(), weights);
+  renew(op.getNewShift(), op.getShift(), result.shift);
+  renew(op.getNewSum(), op.getSum(), ArrayRef(sums).take_front(rows));
   if (op.getNewAcc())
-    define(op.getNewAcc(), Registers(drop_begin(sums, rows)));
+    renew(op.getNewAcc(), op.getAcc(), ArrayRef(sums).drop_front(rows));
 }

@@ -19,6 +19,8 @@
 using namespace llvm;
 using namespace attile;
 using namespace attile::nvptx;
+
+static_assert(sched::MostCopiedAxes == TensorMapSpec::MostDimensions);
 using sched::PanelBytes;
 using Extent = MapDimension::Extent;
 

@@ -219,16 +219,26 @@ def test_philox(words):
     assert out.view(np.uint32).tolist() == words[6:].tolist()
 
 
+def philox2x32(key, c0, c1, rounds):
+    for n in range(rounds):
+        high, low = divmod(c0 * 0xD256D193, 2**32)
+        c0, c1 = high ^ c1 ^ (key + n * 0x9E3779B9) % 2**32, low
+    return c0, c1
+
+
 def test_random_uses_each_bit_of_philox_once():
+    # Random123's known answers, as above.
+    assert philox2x32(0, 0, 0, 10) == (0xFF1DAE59, 0x6CD10DF2)
+    assert philox2x32(0x13198A2E, 0x243F6A88, 0x85A308D3, 10) == (0xDD7CE038, 0xF62A4C12)
     body = """
-    i, j = arange(16)[:, None], arange(16)[None, :]
-    out[0] = random(77, 5, 6, i, j) * 2**16
-    words = philox(77, j, i, 6, 5, rounds=7)
-    out[1:] = stack([word >> shift & 0xFFFF for word, shift in zip(words * 2, (0,) * 4 + (16,) * 4)])
+    out[:16, :] = random(77, 5, 6, arange(16)[:, None], arange(16)[None, :]) * 2**16
+    out[16, :4] = stack(philox(77, 6, 5, 0, 0, rounds=7))
     """
-    values, *halves = in_grid("", body, "((9, 16, 16), i32)")()
+    out = in_grid("", body, "((17, 16), i32)")().view(np.uint32)
+    key, row, column = out[16, :3].tolist()
     for i, j in np.ndindex(16, 16):
-        assert values[i, j] == halves[4 * (j & 1) + 2 * (i >> 3) + (j >> 3)][i & ~8, j & ~9]
+        word = philox2x32(key, i & ~8 ^ row, j & ~8 ^ column, 7)[i >> 3]
+        assert out[i, j] == word >> 16 * (j >> 3) & 0xFFFF
 
 
 DERIVATIVES = [

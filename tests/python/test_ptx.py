@@ -112,3 +112,20 @@ def test_a_mask_that_is_loaded_leaves_the_loop_rotated(option):
     assert (
         "sched.meet pass" in attile.library("attention").forward.compile(*specs(128), **{option: given[option]}).sched
     )
+
+
+@pytest.mark.parametrize(("dim", "is_copied"), [(128, True), (256, False)])
+def test_a_mask_is_copied_if_that_leaves_the_operands_their_slots(dim, is_copied):
+    sched = attile.library("attention").forward.compile(*specs(dim), mask=TensorSpec((1024, 1024), language.bool)).sched
+    assert ('sched.ring "mask"' in sched) == is_copied
+    assert 'sched.ring "v" slots 2' in sched
+
+
+@pytest.mark.parametrize("dtype", [bf16, language.f8e4m3], ids=str)
+def test_decoding_skips_rows_of_padding_and_keeps_its_products_in_flight(tmp_path, dtype):
+    def main_launch(heads):
+        q, cache = TensorSpec((64, 1, heads, 128), bf16), TensorSpec((64, 1024, 1, 128), dtype)
+        return attile.library("attention").forward.compile(q, cache, cache, splits=1).ptx
+
+    assert main_launch(8).count("ex2.approx") < 0.6 * main_launch(9).count("ex2.approx")
+    assert not re.findall(r"C75\d\d.*", assemble(main_launch(8), tmp_path))

@@ -42,3 +42,18 @@ tile.launch @may_overflow() {
   %0 = tile.hidden %keep : tensor<8xi1>
   tile.print "{}"(%0 : i1)
 }
+
+// CHECK-LABEL: @promised_bounds
+// CHECK-SAME:    %[[LOW:[^:]*]]: i32, %{{[^:]*}}: i32)
+// CHECK:         %[[LOADED:.*]] = tile.load
+// CHECK-NOT:     tile.bounded
+// CHECK:         arith.cmpi sge, %[[LOW]]
+// CHECK:         tile.print "{} {}"(%{{.*}}, %[[LOADED]] :
+tile.launch @promised_bounds(%x: !tile.view<1 x i32>, %n: i32, %low: i32, %high: i32) {
+  %loaded = tile.load %x[%n to %n] : !tile.view<1 x i32> -> !index
+  %ids = tile.bounded %loaded from %low to %high : !index, i32
+  %zero = arith.constant dense<0> : !index
+  %keep = arith.cmpi slt, %ids, %zero : !index
+  %0 = tile.hidden %keep : tensor<8xi1>
+  tile.print "{} {}"(%0, %ids : i1, !index)
+}

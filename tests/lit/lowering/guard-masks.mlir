@@ -5,14 +5,17 @@
 !mask = tensor<8x8xi1>
 !view = !tile.view<2 x f32>
 
-// The scale comes before the -inf, because it may be zero or negative.
+// A scale that is zero or negative comes before the -inf.
 // CHECK-LABEL: @step
 // CHECK-DAG:     %[[HIDDEN:.*]] = arith.constant dense<0xFF800000>
 // CHECK-DAG:     %[[SCORES:.*]] = tile.load
 // CHECK:         %[[GUARDED:[^ :]*]]{{.*}} = scf.if
 // CHECK-NEXT:      scf.yield %[[SCORES]]
 // CHECK-NEXT:    } else {
-// CHECK:           %[[SCALED:.*]] = arith.mulf %[[SCORES]]
+// CHECK:           %[[POSITIVE:.*]] = arith.cmpf ogt
+// CHECK:           %[[SCALED:.*]] = scf.if %[[POSITIVE]]
+// CHECK-NEXT:        scf.yield %[[SCORES]]
+// CHECK:             arith.mulf %[[SCORES]]
 // CHECK:           arith.select %{{.*}}, %[[SCALED]], %[[HIDDEN]]
 // CHECK:         tile.softmax_step %[[GUARDED]]{{[^ ]*}}, %{{[^ ]*}}, %{{[^ ]*}} scale
 tile.launch @step(%x: !view, %n: i32, %scale: f32, %seen: i1) {
