@@ -229,8 +229,12 @@ def dot(a, b, tf32=False):
     # A GPU takes f32 in parts, and leaves out the products of the smallest.
     are_whole = np.outer(*(np.all(t.is_whole & (t.mass < 2**8), axis) for t, axis in ((a, 1), (b, 0))))
     spread += np.where(are_whole, 0, mass * (2.0**-10 if tf32 else 2 * ULP))
-    # Tensor cores may sum 8-bit floats in 14 bits.
-    product = (mass, a.shape[1] + 1, are_whole, 2.0**-13 if a.dtype.startswith("f8") else ULP)
+    # Tensor cores line the terms up by their operands' exponent fields, in which a subnormal is the smallest normal.
+    lined_up = [
+        np.where(t.mass > 0, np.maximum(t.mass, float(ml_dtypes.finfo(TYPES[t.dtype]).tiny)), 0) for t in (a, b)
+    ]
+    # They may sum 8-bit floats in 14 bits.
+    product = (lined_up[0] @ lined_up[1], a.shape[1] + 1, are_whole, 2.0**-13 if a.dtype.startswith("f8") else ULP)
     return replace(computed(*summed(x @ y - spread, x @ y + spread, *product), "f32"), product=product)
 
 
