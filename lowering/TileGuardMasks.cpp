@@ -15,8 +15,29 @@ namespace attile::lowering {
 #include "lowering/Passes.h.inc"
 } // namespace attile::lowering
 
-/// The mask becomes a score of -inf. A scale that is not positive would not
-/// keep that, and is applied first.
+/// The same products, to the bit, with a scale that keeps a score of -inf.
+static Emitter::Values withPositiveScale(Emitter &emit, Value scores,
+                                         Value scale) {
+  auto is = [&](arith::CmpFPredicate predicate) {
+    return emit.createOrFold<arith::CmpFOp>(predicate, scale,
+                                            emit.zero(scale.getType()));
+  };
+  return emit.branch(
+      is(arith::CmpFPredicate::OGT), {scores.getType(), scale.getType()},
+      [&] { return Emitter::Values{scores, scale}; },
+      [&] {
+        Value isNegative = is(arith::CmpFPredicate::OLT);
+        Value factor =
+            emit.select(isNegative, emit.real(scale.getType(), -1), scale);
+        Value rest =
+            emit.select(isNegative, emit.createOrFold<arith::NegFOp>(scale),
+                        emit.real(scale.getType(), 1));
+        return Emitter::Values{emit.binary<arith::MulFOp>(scores, factor),
+                               rest};
+      });
+}
+
+/// The mask becomes a score of -inf.
 static void guard(tile::SoftmaxStepOp step) {
   Emitter emit(step);
   Value scores = step.getScores(), keep = step.getKeep();
@@ -27,18 +48,9 @@ static void guard(tile::SoftmaxStepOp step) {
       Intervals(emit).of(keep).low, ValueRange(whole).getTypes(),
       [&] { return whole; },
       [&] {
-        Emitter::Values masked = whole;
-        if (Value scale = step.getScale()) {
-          Value isPositive = emit.createOrFold<arith::CmpFOp>(
-              arith::CmpFPredicate::OGT, scale, emit.zero(scale.getType()));
-          masked = emit.branch(
-              isPositive, ValueRange(whole).getTypes(), [&] { return whole; },
-              [&] {
-                return Emitter::Values{
-                    emit.binary<arith::MulFOp>(scores, scale),
-                    emit.real(scale.getType(), 1)};
-              });
-        }
+        Emitter::Values masked =
+            step.getScale() ? withPositiveScale(emit, scores, step.getScale())
+                            : whole;
         masked[0] = emit.select(keep, masked[0],
                                 emit.real(scores.getType(), -INFINITY));
         return masked;

@@ -75,7 +75,7 @@ struct Step {
 
   Result exponentiate(function_ref<Register(size_t, Register)> exponent) const;
   Result hastily() const;
-  Result carefully(bool isFirst) const;
+  Result carefully() const;
   Result run() const;
 };
 
@@ -137,7 +137,7 @@ Step::Result Step::hastily() const {
   });
 }
 
-Step::Result Step::carefully(bool isFirst) const {
+Step::Result Step::carefully() const {
   auto larger = [&](Register a, Register b) {
     return thread.CreateMaxNum(a, b);
   };
@@ -161,16 +161,16 @@ Step::Result Step::carefully(bool isFirst) const {
   }
 
   // The exponent is (score * before - base) * after + offset. An ordinary row
-  // must match `hastily`, unless this is a first step, which is never hasty.
+  // must match `hastily`, even in a first step: which step is first depends on
+  // the tile's other rows.
   struct Terms {
     Register before, base, after, offset;
   };
   SmallVector<Terms> terms;
   for (Register base : bases) {
     auto choose = [&](Register usual, Register exact) {
-      return isFirst || isExact
-                 ? exact
-                 : thread.CreateSelect(isOrdinary(base), usual, exact);
+      return isExact ? exact
+                     : thread.CreateSelect(isOrdinary(base), usual, exact);
     };
     terms.push_back({choose(thread.f32(1), scale), choose(thread.f32(0), base),
                      choose(thread.CreateFMul(scale, log2e()), log2e()),
@@ -188,7 +188,7 @@ Step::Result Step::carefully(bool isFirst) const {
 
 Step::Result Step::run() const {
   if (all_equal(shift) && shift.front() == minusInfinity())
-    return carefully(/*isFirst=*/true);
+    return carefully();
   Result result = hastily();
 
   Register all = result.totals.front();
@@ -200,7 +200,7 @@ Step::Result Step::run() const {
   result.mayFade = thread.CreateIntrinsic(Intrinsic::nvvm_vote_any_sync,
                                           {thread.i32(-1), isSuspect});
   result.unflatten(thread.branch(
-      result.mayFade, [&] { return carefully(/*isFirst=*/false).flatten(); },
+      result.mayFade, [&] { return carefully().flatten(); },
       [&] { return result.flatten(); }, /*isRare=*/true));
   return result;
 }

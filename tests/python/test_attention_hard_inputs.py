@@ -255,6 +255,20 @@ def test_a_sequence_does_not_depend_on_its_batch(backend):
             )
 
 
+@pytest.mark.parametrize("place", [Backend(name).param() for name in ("interpreter", "simulator", "gpu")])
+@pytest.mark.parametrize("scale", [0.125, -0.125, 0.0])
+def test_a_row_does_not_depend_on_the_height_of_its_tile(place, scale):
+    """The rest of the batch can change that height."""
+    q, k, v = inputs(place, bf16, 400, 430, 64, batch=1)
+    with place.active():
+        first, *others = (
+            attile.attention(q, k, v, causal=True, scale=scale, tile=(rows, 128), return_lse=True)
+            for rows in (64, 128, 192)
+        )
+    for other in others:
+        assert all(map(torch.equal, first, other))
+
+
 @pytest.mark.parametrize("queries", [2, 130])
 @pytest.mark.parametrize("narrow_queries", [False, True])
 def test_e4m3(backend, queries, narrow_queries):

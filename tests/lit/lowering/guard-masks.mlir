@@ -5,7 +5,7 @@
 !mask = tensor<8x8xi1>
 !view = !tile.view<2 x f32>
 
-// A scale that is zero or negative comes before the -inf.
+// A scale that is not positive must not reach the -inf.
 // CHECK-LABEL: @step
 // CHECK-DAG:     %[[HIDDEN:.*]] = arith.constant dense<0xFF800000>
 // CHECK-DAG:     %[[SCORES:.*]] = tile.load
@@ -13,10 +13,10 @@
 // CHECK-NEXT:      scf.yield %[[SCORES]]
 // CHECK-NEXT:    } else {
 // CHECK:           %[[POSITIVE:.*]] = arith.cmpf ogt
-// CHECK:           %[[SCALED:.*]] = scf.if %[[POSITIVE]]
+// CHECK:           %[[SCALED:[^ :]*]]{{.*}} = scf.if %[[POSITIVE]]
 // CHECK-NEXT:        scf.yield %[[SCORES]]
 // CHECK:             arith.mulf %[[SCORES]]
-// CHECK:           arith.select %{{.*}}, %[[SCALED]], %[[HIDDEN]]
+// CHECK:           arith.select %{{.*}}, %[[SCALED]]{{[^ ]*}}, %[[HIDDEN]]
 // CHECK:         tile.softmax_step %[[GUARDED]]{{[^ ]*}}, %{{[^ ]*}}, %{{[^ ]*}} scale
 tile.launch @step(%x: !view, %n: i32, %scale: f32, %seen: i1) {
   %scores = tile.load %x[%n to %n, %n to %n] : !view -> !tile
