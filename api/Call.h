@@ -64,7 +64,6 @@ private:
   Expected<> adopt(const Plan::Value &value, std::span<const Tensor> &given);
   Expected<> allocateResults(const CallOptions &options);
   Expected<> allocateWorkspace(const CallOptions &options);
-
   Expected<> interpret(const CallOptions &options);
   Expected<> runOnCopies(Gpu &gpu, Gpu::Queue &queue,
                          const CallOptions &options);

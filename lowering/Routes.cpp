@@ -85,7 +85,6 @@ static StringRef findObstacle(tile::AccessOpInterface access, bool rowsAreWhole,
            "a multiple of 16 bytes";
   if (access.getBox().size() > 2)
     return "the tile has more than two axes";
-
   if (std::cmp_not_equal(access.getAxes().back(), rank - 1))
     return "the tile does not run along the last axis";
   if (!isMultipleOf(access.getIndices().back(), 16 / elementBytes(access)))

@@ -213,7 +213,6 @@ struct SchedRotate : lowering::impl::SchedRotatePassBase<SchedRotate> {
       bool hasTurns = false;
       for (scf::ForOp loop : loops) {
         std::optional<Rotation> parts = Rotation::of(loop);
-
         if (!parts)
           continue;
         hasTurns = true;

@@ -88,7 +88,6 @@ Step::exponentiate(function_ref<Register(size_t, Register)> exponent) const {
   size_t columns = row(0).size();
   // Rows take turns, so that no addition waits for the one before.
   for (size_t column = 0; column < columns; column += 2) {
-
     for (size_t number : seq(rows())) {
       Registers pair;
       for (Register score : row(number).slice(column, 2)) {
@@ -190,7 +189,6 @@ Step::Result Step::run() const {
   if (all_equal(shift) && shift.front() == minusInfinity())
     return carefully();
   Result result = hastily();
-
   Register all = result.totals.front();
   for (Register total : drop_begin(result.totals))
     all = thread.CreateFAdd(all, total);

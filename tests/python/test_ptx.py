@@ -98,20 +98,20 @@ def total(xs: Any, y: InOut):
         attile.parse(source).total.compile((TensorSpec((2, 2, 2, 2), f32),) * 460, TensorSpec((1,), f32))
 
 
-def test_segments_leave_the_loop_rotated():
-    ids = TensorSpec((2, 1024), language.i32)
-    assert (
-        "sched.meet pass"
-        in attile.library("attention").forward.compile(*specs(128), q_segments=ids, kv_segments=ids).sched
-    )
-
-
-@pytest.mark.parametrize("option", ["mask", "key_ranges"])
-def test_a_mask_that_is_loaded_leaves_the_loop_rotated(option):
-    given = {"mask": TensorSpec((1024, 1024), language.bool), "key_ranges": TensorSpec((1024, 2), language.i32)}
-    assert (
-        "sched.meet pass" in attile.library("attention").forward.compile(*specs(128), **{option: given[option]}).sched
-    )
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mask": TensorSpec((1024, 1024), language.bool)},
+        {"key_ranges": TensorSpec((1024, 2), language.i32)},
+        dict.fromkeys(("q_segments", "kv_segments"), TensorSpec((2, 1024), language.i32)),
+    ],
+    ids=["mask", "key_ranges", "segments"],
+)
+def test_a_mask_that_is_loaded_leaves_the_loop_rotated(options):
+    sched = attile.library("attention").forward.compile(*specs(128), **options).sched
+    assert "sched.meet pass" in sched
+    # Groups take turns in other loops too, but only a rotated one carries its weights to the next step.
+    assert "sched.dot %arg" in sched
 
 
 @pytest.mark.parametrize(("dim", "is_copied"), [(128, True), (256, False)])
