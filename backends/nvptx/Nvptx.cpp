@@ -42,9 +42,8 @@ struct FewerPasses : OptPassGate {
 } // namespace
 
 /// This LLVM is our own, and compiles one launch at a time.
-static void setOption(StringRef name, bool value) {
-  cl::getRegisteredOptions()[name]->addOccurrence(0, "",
-                                                  value ? "true" : "false");
+static void setOption(StringRef name, unsigned value) {
+  cl::getRegisteredOptions()[name]->addOccurrence(0, "", std::to_string(value));
 }
 
 static std::unique_ptr<TargetMachine> createMachine(StringRef arch,
@@ -58,6 +57,9 @@ static std::unique_ptr<TargetMachine> createMachine(StringRef arch,
     // LLVM takes a GPU's registers to be unlimited, and would hoist all that it
     // can out of loops. The assembler hoists what fits.
     setOption("disable-machine-licm", true);
+    // Loop strength reduction would try every split of a long sum that goes
+    // into an index, for minutes.
+    setOption("scalar-evolution-huge-expr-threshold", 32);
     std::string unused;
     return TargetRegistry::lookupTarget(triple, unused);
   }();
