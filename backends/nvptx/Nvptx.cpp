@@ -4,6 +4,7 @@
 
 #include "backends/nvptx/Codegen.h"
 
+#include "llvm/IR/InstIterator.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/OptBisect.h"
@@ -42,8 +43,9 @@ struct FewerPasses : OptPassGate {
 } // namespace
 
 /// This LLVM is our own, and compiles one launch at a time.
-static void setOption(StringRef name, unsigned value) {
-  cl::getRegisteredOptions()[name]->addOccurrence(0, "", std::to_string(value));
+static void setOption(StringRef name, bool value) {
+  cl::getRegisteredOptions()[name]->addOccurrence(0, "",
+                                                  value ? "true" : "false");
 }
 
 static std::unique_ptr<TargetMachine> createMachine(StringRef arch,
@@ -57,9 +59,6 @@ static std::unique_ptr<TargetMachine> createMachine(StringRef arch,
     // LLVM takes a GPU's registers to be unlimited, and would hoist all that it
     // can out of loops. The assembler hoists what fits.
     setOption("disable-machine-licm", true);
-    // Loop strength reduction would try every split of a long sum that goes
-    // into an index, for minutes.
-    setOption("scalar-evolution-huge-expr-threshold", 32);
     std::string unused;
     return TargetRegistry::lookupTarget(triple, unused);
   }();
@@ -80,6 +79,23 @@ static void tidy(Module &module) {
   passes.add(createEarlyCSEPass());
   passes.add(createDeadCodeEliminationPass());
   passes.run(module);
+}
+
+/// Loop strength reduction would try every split of such a sum, for minutes.
+static bool hasLongSum(Function &function) {
+  constexpr unsigned ManyTerms = 48;
+  DenseMap<Value *, unsigned> terms;
+  for (Instruction &instruction : instructions(function)) {
+    if (!is_contained({Instruction::Add, Instruction::Sub},
+                      instruction.getOpcode()))
+      continue;
+    unsigned count = terms.lookup_or(instruction.getOperand(0), 1U) +
+                     terms.lookup_or(instruction.getOperand(1), 1U);
+    if (count > ManyTerms)
+      return true;
+    terms[&instruction] = count;
+  }
+  return false;
 }
 
 mlir::FailureOr<KernelImage>
@@ -112,6 +128,7 @@ nvptx::compile(tile::LaunchOp launch, StringRef arch, std::string *llvmIr) {
   FewerPasses gate(isHuge);
   context.setOptPassGate(gate);
   setOption("join-liveintervals", !isHuge);
+  setOption("disable-lsr", any_of(module, hasLongSum));
 
   SmallString<0> ptx;
   raw_svector_ostream stream(ptx);
