@@ -4,30 +4,15 @@ using namespace mlir;
 using namespace attile;
 using namespace attile::sched;
 
-AxisMap::AxisMap(char letter, unsigned lanes) {
-  int laneBits = lanes ? static_cast<int>(llvm::Log2_32(lanes)) : 0;
-  if (letter == 'r' && lanes == 0) {
-    bits = {2, 3, 4, Register, 5, 6};
-  } else if (letter == 'c' && lanes == 0) {
-    bits = {Register, 0, 1};
-  } else if (letter == 'r') {
-    llvm::append_range(bits, llvm::seq<int>(laneBits, 7));
-  } else if (letter == 'c') {
-    bits = {Register, Register, Register};
-    llvm::append_range(bits, llvm::seq(laneBits));
-  }
-}
-
-int64_t AxisMap::run() const {
-  const auto *firstThread =
-      llvm::find_if(bits, [](int bit) { return bit != Register; });
-  return int64_t{1} << (firstThread - bits.begin());
+int64_t AxisMap::run(int64_t size) const {
+  return int64_t{1} << (bits.empty() ? llvm::countr_zero<uint64_t>(size)
+                                     : bits.find_first_not_of(Register));
 }
 
 unsigned AxisMap::threadMask() const {
   unsigned mask = 0;
-  for (int bit : bits)
-    mask |= bit == Register ? 0 : 1U << bit;
+  for (char bit : bits)
+    mask |= bit == Register ? 0 : 1U << (bit - '0');
   return mask;
 }
 
@@ -46,13 +31,69 @@ int64_t AxisMap::threadPart(unsigned thread) const {
   int64_t position = 0;
   for (auto [place, bit] : llvm::enumerate(bits))
     if (bit != Register)
-      position |= int64_t{thread >> bit & 1} << place;
+      position |= int64_t{thread >> (bit - '0') & 1} << place;
   return position;
 }
 
+AxisMap AxisMap::inner(int64_t size) const {
+  return AxisMap(pattern().take_front(llvm::Log2_64(size)));
+}
+
+AxisMap AxisMap::outer(int64_t size) const {
+  return AxisMap(pattern().substr(llvm::Log2_64(size)));
+}
+
+AxisMap AxisMap::join(const AxisMap &outer, const AxisMap &inner,
+                      int64_t size) {
+  std::string bits = inner.bits;
+  bits.resize(llvm::Log2_64(size), Register);
+  return AxisMap(bits + outer.bits);
+}
+
+/// The maps that `#sched.layout` has names for.
+static const std::array<std::pair<StringRef, AxisMap>, 3> NamedMaps{
+    {{"r", AxisMap::rows()}, {"c", AxisMap::columns()}, {"-", AxisMap()}}};
+
+static AxisMap mapCalled(StringRef word) {
+  for (const auto &[name, map] : NamedMaps)
+    if (name == word)
+      return map;
+  return AxisMap(word);
+}
+
+static StringRef nameOf(const AxisMap &wanted) {
+  for (const auto &[name, map] : NamedMaps)
+    if (map == wanted)
+      return name;
+  return wanted.pattern();
+}
+
+LogicalResult LayoutAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                 StringRef axes, bool) {
+  std::string all;
+  for (StringRef word : llvm::split(axes, ","))
+    all += mapCalled(word).pattern();
+  if (all.find_first_not_of("0123456.") != std::string::npos)
+    return emitError() << "an axis is 'r', 'c', '-', or dots and digits to 6";
+  for (char bit : all)
+    if (bit != AxisMap::Register && llvm::count(all, bit) > 1)
+      return emitError() << "a layout uses each bit of a thread's number once";
+  return success();
+}
+
 AxisMap sched::axisMapOf(RankedTensorType tile, unsigned axis) {
-  auto layout = cast<LayoutAttr>(tile.getEncoding());
-  return {layout.getAxes()[axis], layout.getLanes()};
+  auto words = llvm::split(cast<LayoutAttr>(tile.getEncoding()).getAxes(), ",");
+  return mapCalled(*std::next(words.begin(), axis));
+}
+
+bool sched::isFragment(RankedTensorType tile) {
+  return cast<LayoutAttr>(tile.getEncoding()).getAxes() == "r,c";
+}
+
+LayoutAttr sched::layoutOf(MLIRContext *context, ArrayRef<AxisMap> maps,
+                           bool isPartial) {
+  return LayoutAttr::get(
+      context, llvm::join(llvm::map_to_vector(maps, nameOf), ","), isPartial);
 }
 
 int64_t sched::alignmentOf(RingType ring) {

@@ -15,8 +15,10 @@
 // any multiple of its pattern's length: 8 columns or 64 rows here. Threads that
 // differ only in bits that no axis uses hold the same elements.
 //
-// The plain layout, for kernels with no dots, gives a thread 8 adjacent columns
-// and lays `lanes` threads along a row.
+// A *pattern* lists those bits, with a dot for a register's: ".01" and
+// "234.56". Any pattern will do, so long as no two axes use one bit. That lets
+// a reshape or a slice leave each element where it is: every second column of
+// the fragment is "01", and its rows in fours are "4.56" by "23".
 
 #ifndef ATTILE_DIALECT_LAYOUT_H
 #define ATTILE_DIALECT_LAYOUT_H
@@ -25,33 +27,55 @@
 
 namespace attile::sched {
 
-/// How one axis is dealt to threads.
+/// The bits of a thread's number that are its lane's, and not its warp's.
+constexpr unsigned LaneMask = ThreadsPerWarp - 1;
+
+/// How one axis is dealt to threads. By default each thread holds all of it.
 class AxisMap {
 public:
-  /// `letter` and `lanes` are as in `#sched.layout`.
-  AxisMap(char letter, unsigned lanes);
+  static constexpr char Register = '.';
 
-  /// The length of the pattern.
+  AxisMap() = default;
+  explicit AxisMap(llvm::StringRef pattern) : bits(pattern.rtrim(Register)) {}
+  /// The axes of the tensor cores' fragment.
+  static AxisMap rows() { return AxisMap("234.56"); }
+  static AxisMap columns() { return AxisMap(".01"); }
+
+  /// It is empty, or ends with a thread's bit.
+  llvm::StringRef pattern() const { return bits; }
+  /// How many positions the pattern covers.
   int64_t unit() const { return int64_t{1} << bits.size(); }
   /// The registers that a thread needs for an axis of `size`.
-  int64_t registers(int64_t size) const { return size >> threadBitCount(); }
+  int64_t registers(int64_t size) const {
+    return size >> llvm::popcount(threadMask());
+  }
   /// How many adjacent positions lie in adjacent registers.
-  int64_t run() const;
+  int64_t run(int64_t size) const;
   /// The bits of a thread's number that this axis uses.
   unsigned threadMask() const;
 
   int64_t registerPart(int64_t reg) const;
   int64_t threadPart(unsigned thread) const;
 
-private:
-  static constexpr int Register = -1;
-  unsigned threadBitCount() const { return llvm::popcount(threadMask()); }
+  /// The maps of `position % size` and `position / size`, and the map that
+  /// they are parts of. `size` is a power of two, or a multiple of the whole
+  /// map's unit.
+  AxisMap inner(int64_t size) const;
+  AxisMap outer(int64_t size) const;
+  static AxisMap join(const AxisMap &outer, const AxisMap &inner, int64_t size);
 
-  llvm::SmallVector<int, 8> bits;
+  auto operator<=>(const AxisMap &) const = default;
+
+private:
+  std::string bits;
 };
 
 /// The map of `axis` of a tile that has a layout.
 AxisMap axisMapOf(mlir::RankedTensorType tile, unsigned axis);
+/// Whether `tile` lies as the tensor cores want it.
+bool isFragment(mlir::RankedTensorType tile);
+LayoutAttr layoutOf(mlir::MLIRContext *context, llvm::ArrayRef<AxisMap> maps,
+                    bool isPartial = false);
 
 /// On an operation on a share: how many of its rows are not padding.
 constexpr llvm::StringLiteral RowsAttribute = "sched.rows";

@@ -29,18 +29,18 @@ def Sched_LayoutAttr : AttrDef<Sched_Dialect, "Layout"> {
   let mnemonic = "layout";
   let summary = "which thread of a group holds which elements of a tile";
   let description = [{
-    `axes` has a letter for each axis: `r` if it is dealt to threads as the rows
-    of a matrix, `c` as its columns, and `-` if each thread holds all of it.
-    `lanes` is 0 for the tensor cores' fragment; otherwise that many threads lie
-    along a row. dialect/Layout.h explains both.
+    `axes` has a pattern for each axis, with commas between them. It says where
+    each bit of a position comes from, the lowest first: a digit is that bit of
+    the thread's number, and a dot is the register's. `r` and `c` stand for the
+    rows and the columns of the tensor cores' fragment, and `-` for an axis that
+    each thread holds all of. dialect/Layout.h has an example.
 
     `partial` marks a vector of rows whose value is the sum of what the threads
     along each row hold. A layout never changes what an operation computes.
   }];
   let parameters = (ins StringRefParameter<>:$axes,
-                        DefaultValuedParameter<"unsigned", "0">:$lanes,
                         DefaultValuedParameter<"bool", "false">:$partial);
-  let assemblyFormat = "`<` $axes (`,` struct($lanes, $partial)^)? `>`";
+  let assemblyFormat = "`<` $axes (`,` struct($partial)^)? `>`";
   let genVerifyDecl = 1;
 }
 

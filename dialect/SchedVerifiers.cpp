@@ -38,16 +38,6 @@ static LogicalResult verifyOffsets(Operation *op, RingType ring, Value offsets,
   return success();
 }
 
-LogicalResult LayoutAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                                 StringRef axes, unsigned lanes, bool) {
-  if (axes.find_first_not_of("rc-") != StringRef::npos || axes.count('r') > 1 ||
-      axes.count('c') > 1)
-    return emitError() << "a layout has at most one 'r', one 'c', and '-'";
-  if (lanes > ThreadsPerWarp || (lanes && !llvm::isPowerOf2_32(lanes)))
-    return emitError() << "the lanes of a row must divide a warp";
-  return success();
-}
-
 LogicalResult RingOp::verify() {
   if (!llvm::is_contained({1U, 2U}, getType().getShape().size()))
     return emitOpError("holds vectors or matrices");

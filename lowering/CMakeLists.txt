@@ -8,8 +8,10 @@ attile_layer(attile-lowering MLIR UNITY
     PartitionBuffers.cpp
     PartitionExchange.cpp
     PartitionMemory.cpp
+    PartitionReductions.cpp
     PartitionTiles.cpp
     Pipelines.cpp
+    Renamings.cpp
     Rings.cpp
     Rotation.cpp
     Routes.cpp
@@ -23,6 +25,7 @@ attile_layer(attile-lowering MLIR UNITY
     SchedTrail.cpp
     Skips.cpp
     Steps.cpp
+    Team.cpp
     TileBoundLoops.cpp
     TileCheckBounds.cpp
     TileDecompose.cpp

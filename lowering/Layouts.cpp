@@ -1,213 +1,121 @@
 #include "lowering/Layouts.h"
 
+#include "lowering/Renamings.h"
+
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace attile;
 using namespace attile::lowering;
-using llvm::divideCeilSigned;
 using tile::shapeOf;
 
-/// The rows and the most columns of one instruction of the tensor cores.
-static constexpr int64_t BandRows = 64, BandColumns = 256;
-
-Layout lowering::totalOf(Layout layout) {
-  std::ranges::replace(layout, 'p', 'r');
-  std::ranges::replace(layout, 'P', 'R');
-  return layout;
-}
-
-static char plainLetter(char letter) {
-  return llvm::toLower(totalOf({letter}).front());
-}
-
-/// With no dots: a plain layout whose warps move whole lines of memory, unless
-/// it would be half padding; and enough groups that a thread holds a few dozen
-/// elements of the largest tile.
-static Team choosePlain(tile::GridOp grid) {
-  RankedTensorType largest;
-  grid.walk([&](Operation *op) {
-    for (Type type : op->getOperandTypes())
-      if (auto tile = dyn_cast<RankedTensorType>(type))
-        if (!largest || tile.getNumElements() > largest.getNumElements())
-          largest = tile;
-  });
-  if (!largest)
-    return {1, 8};
-  auto registers = [&](Team team) {
-    Layout layout = team.usual(largest.getShape());
-    RankedTensorType share = team.shareOf(largest, layout);
-    int64_t count = 1;
-    for (auto [axis, size] : llvm::enumerate(share.getShape()))
-      count *= sched::axisMapOf(share, axis).registers(size);
-    return count;
-  };
-  Team best{1, 8};
-  for (unsigned lanes : {16, 4, 32, 2, 1})
-    if (2 * registers({1, lanes}) <= registers(best))
-      best.lanes = lanes;
-  while (best.groups < 4 && registers(best) > 32 &&
-         registers({best.groups * 2, best.lanes}) < registers(best))
-    best.groups *= 2;
-  return best;
-}
-
-Team Team::choose(tile::GridOp grid) {
-  int64_t bands = 0, columns = 0, allColumns = 0;
-  grid.walk([&](tile::DotOp dot) {
-    bands = std::max(bands,
-                     divideCeilSigned(dot.getType().getDimSize(0), BandRows));
-    columns = std::max(columns, dot.getType().getDimSize(1));
-    if (!dot.getAcc() || !dot.getAcc().getDefiningOp<tile::DotOp>())
-      allColumns += dot.getType().getDimSize(1);
-  });
-  if (bands == 0)
-    return choosePlain(grid);
-  // One band is split by columns if its sums would crowd one group's registers.
-  // Each group must then do the whole of a softmax step, so that takes more.
-  constexpr int64_t CrowdedColumns = 320;
-  bool hasSoftmax =
-      grid.walk([](tile::SoftmaxStepOp) { return WalkResult::interrupt(); })
-          .wasInterrupted();
-  if (bands == 1)
-    return {columns > BandColumns ||
-                    (!hasSoftmax && allColumns >= CrowdedColumns)
-                ? 2
-                : 1,
-            0};
-  return {bands % 3 == 0 && bands % 2 != 0 ? 3 : 2, 0};
-}
-
-int64_t Team::unit(char letter) const {
-  // The tensor cores take 16 columns of an operand at a time.
-  if (lanes == 0 && llvm::toLower(letter) == 'c')
-    return 16;
-  return sched::AxisMap(plainLetter(letter), lanes).unit();
-}
-
-int64_t Team::share(char letter, int64_t size) const {
-  if (isSplit(letter))
-    size = divideCeilSigned(size, groups);
-  size = divideCeilSigned(size, unit(letter)) * unit(letter);
-  // A group's columns of an operand must not straddle a panel.
-  if (letter == 'C' && lanes == 0 && size > 32)
-    return divideCeilSigned(size, 64) * 64;
-  return size;
-}
-
-RankedTensorType Team::shareOf(RankedTensorType whole,
-                               const Layout &layout) const {
-  SmallVector<int64_t> shape;
-  Layout axes;
-  for (auto [letter, size] : llvm::zip_equal(layout, whole.getShape())) {
-    shape.push_back(share(letter, size));
-    axes.push_back(plainLetter(letter));
-  }
-  return RankedTensorType::get(
-      shape, whole.getElementType(),
-      sched::LayoutAttr::get(whole.getContext(), axes, lanes,
-                             layout != totalOf(layout)));
-}
-
-char Team::rows(int64_t size) const {
-  return groups > 1 && size > unit('r') ? 'R' : 'r';
-}
-
-Layout Team::usual(ArrayRef<int64_t> shape) const {
-  Layout layout(shape.size(), '-');
-  SmallVector<size_t> axes;
-  for (auto [axis, size] : llvm::enumerate(shape))
-    if (size != 1)
-      axes.push_back(axis);
-  if (axes.empty())
-    return layout;
-  size_t last = axes.pop_back_val();
-  if (axes.empty() && lanes == 0) {
-    layout[last] = rows(shape[last]);
-    return layout;
-  }
-  if (!axes.empty())
-    layout[axes.back()] = rows(shape[axes.back()]);
-  layout[last] = groups > 1 && !isSplit(layout) ? 'C' : 'c';
-  return layout;
-}
-
-Layout lowering::reshapeLayout(const Layout &layout, ArrayRef<int64_t> from,
-                               ArrayRef<int64_t> to) {
-  Layout result(to.size(), '-');
-  size_t next = 0;
-  for (auto [letter, size] : llvm::zip_equal(layout, from)) {
-    if (size == 1)
-      continue;
-    while (next < to.size() && to[next] == 1)
-      ++next;
-    if (next == to.size() || to[next] != size)
-      return {};
-    result[next++] = letter;
-  }
-  return result;
-}
-
 Layouts::Layouts(tile::GridOp grid, Team team) : team(team) {
+  grid.walk([&](Operation *op) { noteShaping(op); });
   // Layouts flow forward, and around loops, until nothing changes. Then what
   // must have a layout and has none takes the usual one.
-  size_t known = 0;
-  do {
-    known = layouts.size();
-    propagate(*grid.getBody(), /*settle=*/false);
-  } while (known != layouts.size());
-  propagate(*grid.getBody(), /*settle=*/true);
+  for (Settle settle : {Settle::None, Settle::Reductions}) {
+    size_t known = 0;
+    do {
+      known = layouts.size();
+      propagate(*grid.getBody(), settle);
+    } while (known != layouts.size());
+  }
+  propagate(*grid.getBody(), Settle::All);
+}
+
+void Layouts::noteShaping(Operation *op) {
+  Layout layout;
+  if (auto reshape = dyn_cast<tile::ReshapeOp>(op)) {
+    Shape from = reshape.getSource().getType().getShape(),
+          to = reshape.getType().getShape();
+    auto isLong = [](int64_t size) { return size != 1; };
+    if (llvm::count_if(to, isLong) >
+        std::max<int64_t>(llvm::count_if(from, isLong), 2))
+      layout = reshaped(team, naturalOrUsual(reshape.getSource()), from, to);
+  } else if (op->hasTrait<OpTrait::Elementwise>()) {
+    for (Value operand : op->getOperands())
+      if (layout.empty())
+        layout = inherited.lookup(operand);
+  }
+  if (!layout.empty())
+    inherited[op->getResult(0)] = layout;
 }
 
 Layout Layouts::naturalOrUsual(Value value) const {
-  Layout layout = natural(value);
-  return layout.empty() ? team.usual(shapeOf(value.getType()))
-                        : totalOf(layout);
+  for (const auto *known : {&layouts, &inherited})
+    if (auto found = known->find(value); found != known->end())
+      return totalOf(found->second);
+  return team.usual(shapeOf(value.getType()));
+}
+
+int64_t lowering::warpsAlong(Team team, const Axis &axis) {
+  return (axis.isSplit ? team.groups : 1)
+         << llvm::popcount(axis.map.threadMask() & ~sched::LaneMask);
 }
 
 Layout Layouts::sourceOf(tile::ReduceOp op) const {
-  ArrayRef<int64_t> shape = op.getSource().getType().getShape();
+  Shape shape = op.getSource().getType().getShape();
   Layout layout = naturalOrUsual(op.getSource());
-  unsigned axis = op.getAxis();
-  if (layout[axis] == 'c' || layout[axis] == '-')
+  Axis &axis = layout[op.getAxis()];
+  if (!axis.crossesWarps())
     return layout;
-  // Only the columns lie within a warp, so the axis must become the columns.
-  if (llvm::toLower(layout[axis]) == 'r')
-    for (auto [letter, size] : llvm::zip_equal(layout, shape))
-      if (llvm::toLower(letter) == 'c')
-        letter = team.rows(size);
-  layout[axis] = 'c';
-  return layout;
-}
-
-bool Layouts::staysInRegisters(tile::ExtractOp op, const Layout &layout) const {
-  ArrayRef<int64_t> source = op.getSource().getType().getShape();
-  for (auto [letter, from, to, offset, step] :
-       llvm::zip_equal(layout, source, shapeOf(op.getType()), op.getOffsets(),
-                       op.getSteps())) {
-    if (letter == '-' ? to == 1 && from != 1 : step != 1)
-      return false;
-    if (from != to && (isSplit(letter) || offset % team.unit(letter) != 0))
-      return false;
+  // The warps' results can be told apart if their bits are adjacent.
+  if (StringRef bits = axis.map.pattern();
+      bits.contains('5') && bits.contains('6') && !bits.contains("56"))
+    return team.spread(shape);
+  if (layouts.contains(op.getSource()))
+    return layout;
+  // A tile that can be made anywhere is better repeated, if that is cheap, than
+  // waited for.
+  if (team.lanes == 0 && axis.map == team.columns().map) {
+    axis.isSplit = false;
+    return layout;
   }
-  return true;
+  constexpr int64_t Few = 8;
+  Layout repeated = team.spread(shape, op.getAxis());
+  return team.registers(shape, repeated) <= Few ? repeated : layout;
 }
 
-bool Layouts::staysInRegisters(tile::ConcatOp op, const Layout &layout) const {
-  char letter = layout[op.getAxis()];
-  return !isSplit(letter) &&
-         llvm::all_of(op.getParts().getTypes(), [&](Type part) {
-           return shapeOf(part)[op.getAxis()] % team.unit(letter) == 0;
-         });
+Layout Layouts::sourceOf(tile::ExtractOp op, const Layout &result) const {
+  constexpr int64_t Few = 64;
+  Shape shape = op.getSource().getType().getShape();
+  Layout own = naturalOrUsual(op.getSource());
+  if (sliced(team, op, own) == result)
+    return own;
+  Layout source = unsliced(team, op, result);
+  return source.empty() || team.registers(shape, source) <=
+                               std::max(Few, 2 * team.registers(shape, own))
+             ? source
+             : Layout();
 }
 
-void Layouts::propagate(Block &block, bool settle) {
+/// Each thread reads what every warp found for the elements that it holds. If
+/// that is much, the threads share the result out.
+Layout Layouts::resultOf(tile::ReduceOp op) const {
+  constexpr int64_t MostReads = 32;
+  Shape shape = shapeOf(op.getType());
+  Layout layout = sourceOf(op);
+  int64_t warps = warpsAlong(team, layout[op.getAxis()]);
+  layout.erase(layout.begin() + op.getAxis());
+  return warps > 1 && warps * team.registers(shape, layout) > MostReads
+             ? team.spread(shape)
+             : layout;
+}
+
+Layout Layouts::resultOf(tile::CumsumOp op) const {
+  Layout layout = naturalOrUsual(op.getSource());
+  return layout[op.getAxis()].crossesWarps()
+             ? team.spread(op.getType().getShape(), op.getAxis())
+             : layout;
+}
+
+void Layouts::propagate(Block &block, Settle settle) {
   for (Operation &op : block)
     propagate(&op, settle);
 }
 
 /// `carriers` are one variable, and take the first layout among `sources`.
-void Layouts::carry(ValueRange sources, ValueRange carriers, bool settle) {
+void Layouts::carry(ValueRange sources, ValueRange carriers, Settle settle) {
   Value first = carriers.front();
   if (!isa<RankedTensorType>(first.getType()) || layouts.contains(first))
     return;
@@ -215,23 +123,23 @@ void Layouts::carry(ValueRange sources, ValueRange carriers, bool settle) {
   for (Value source : sources)
     if (layout.empty())
       layout = natural(source);
-  if (layout.empty() && settle)
+  if (layout.empty() && settle == Settle::All)
     layout = naturalOrUsual(first);
   if (!layout.empty())
     for (Value carrier : carriers)
       layouts[carrier] = layout;
 }
 
-void Layouts::propagate(Operation *op, bool settle) {
+void Layouts::propagate(Operation *op, Settle settle) {
   if (auto loop = dyn_cast<scf::ForOp>(op)) {
     // What the body makes of a variable matters more than how it starts.
-    if (!settle)
+    if (settle != Settle::All)
       propagate(*loop.getBody(), settle);
     for (auto [initial, next, argument, result] :
          llvm::zip_equal(loop.getInitArgs(), loop.getYieldedValues(),
                          loop.getRegionIterArgs(), loop.getResults()))
       carry({next, initial}, {argument, result}, settle);
-    if (settle)
+    if (settle == Settle::All)
       propagate(*loop.getBody(), settle);
   } else if (auto loop = dyn_cast<scf::WhileOp>(op)) {
     for (auto [initial, next, argument] :
@@ -253,13 +161,13 @@ void Layouts::propagate(Operation *op, bool settle) {
              branch.elseYield().getOperand(result.getResultNumber())},
             result, settle);
   } else if (auto step = dyn_cast<tile::SoftmaxStepOp>(op)) {
-    char rows = team.rows(step.getShift().getType().getDimSize(0));
-    layouts[step.getWeights()] = {rows, 'c'};
+    Axis rows = team.rows(step.getShift().getType().getDimSize(0));
+    layouts[step.getWeights()] = {rows, team.columns()};
     layouts[step.getNewShift()] = {rows};
-    layouts[step.getNewSum()] = {isSplit(rows) ? 'P' : 'p'};
+    layouts[step.getNewSum()] = {{rows.map, rows.isSplit, /*isPartial=*/true}};
     if (step.getNewAcc())
-      layouts[step.getNewAcc()] = {rows,
-                                   team.groups > 1 && rows == 'r' ? 'C' : 'c'};
+      layouts[step.getNewAcc()] = {
+          rows, team.columns(team.groups > 1 && !rows.isSplit)};
   } else if (op->getNumResults() == 1 && !layouts.contains(op->getResult(0)) &&
              isa<RankedTensorType>(op->getResult(0).getType())) {
     if (Layout layout = infer(op, settle); !layout.empty())
@@ -284,26 +192,26 @@ static bool becomesScores(Value tile, DenseSet<Value> &seen) {
          });
 }
 
-Layout Layouts::infer(Operation *op, bool settle) const {
+Layout Layouts::infer(Operation *op, Settle settle) const {
   if (auto dot = dyn_cast<tile::DotOp>(op)) {
     // Every group needs whole rows of scores, and makes them sooner than it
     // could exchange them.
-    char rows = team.rows(dot.getType().getDimSize(0));
+    Axis rows = team.rows(dot.getType().getDimSize(0));
     DenseSet<Value> seen;
-    return {rows, team.groups > 1 && rows == 'r' && !becomesScores(dot, seen)
-                      ? 'C'
-                      : 'c'};
+    return {rows, team.columns(team.groups > 1 && !rows.isSplit &&
+                               !becomesScores(dot, seen))};
   }
   Layout given;
   for (Value operand : op->getOperands())
     if (given.empty())
       given = totalOf(natural(operand));
-  if (auto reduce = dyn_cast<tile::ReduceOp>(op);
-      reduce && (settle || !given.empty()))
-    return sourceOf(reduce).erase(reduce.getAxis(), 1);
-  if (given.empty() || op->hasTrait<OpTrait::Elementwise>())
+  bool reduces = isa<tile::ReduceOp, tile::CumsumOp>(op);
+  if ((given.empty() && (!reduces || settle == Settle::None)) ||
+      op->hasTrait<OpTrait::Elementwise>())
     return given;
   return TypeSwitch<Operation *, Layout>(op)
+      .Case<tile::ReduceOp, tile::CumsumOp>(
+          [&](auto reduction) { return resultOf(reduction); })
       .Case([&](tile::TransposeOp transpose) {
         Layout layout;
         for (int32_t axis : transpose.getOrder())
@@ -311,11 +219,10 @@ Layout Layouts::infer(Operation *op, bool settle) const {
         return layout;
       })
       .Case([&](tile::ReshapeOp reshape) {
-        return reshapeLayout(given, reshape.getSource().getType().getShape(),
-                             reshape.getType().getShape());
+        return reshaped(team, given, reshape.getSource().getType().getShape(),
+                        reshape.getType().getShape());
       })
-      .Case<tile::ExtractOp, tile::ConcatOp>([&](auto move) {
-        return staysInRegisters(move, given) ? given : Layout();
-      })
+      .Case([&](tile::ExtractOp part) { return sliced(team, part, given); })
+      .Case([&](tile::ConcatOp join) { return joined(team, join, given); })
       .Default(Layout());
 }

@@ -20,10 +20,10 @@ Value Partitioner::window(Emitter &emit, Slot slot, Shape shape,
                           const Layout &layout, bool transposed) {
   SmallVector<int64_t> size, reach;
   Emitter::Values offsets;
-  for (auto [letter, length] : llvm::zip_equal(layout, shape)) {
-    size.push_back(team.share(letter, length));
-    reach.push_back(team.padded(letter, length));
-    offsets.push_back(corner(emit, letter, length));
+  for (auto [axis, length] : llvm::zip_equal(layout, shape)) {
+    size.push_back(team.share(axis, length));
+    reach.push_back(team.padded(axis, length));
+    offsets.push_back(corner(emit, axis, length));
   }
   bool isPadded = Shape(reach) != shape;
   if (transposed) {
@@ -81,14 +81,15 @@ void Partitioner::fillByConverter(const Conversion &conversion) {
                        getElementTypeOrSelf(conversion.sources.front())
                                .getIntOrFloatBitWidth() == 8;
   Team converter{1, isWideInBytes ? 16U : 8U};
-  SmallVector<int64_t> reach{shape[0], converter.padded('c', shape[1])};
+  SmallVector<int64_t> reach{shape[0],
+                             converter.padded(converter.columns(), shape[1])};
   SmallVector<int64_t> patch{0, std::gcd(reach[1], PatchColumns)};
   // The patch shrinks with the number of tiles that are held at once.
   int64_t held = llvm::PowerOf2Ceil(conversion.sources.size() +
                                     conversion.operands.size()) /
                  2;
-  patch[0] = std::gcd(
-      reach[0], std::max(PatchElements / patch[1] / held, converter.unit('r')));
+  patch[0] = std::gcd(reach[0], std::max(PatchElements / patch[1] / held,
+                                         converter.rows().map.unit()));
   for (Value source : conversion.sources)
     grow(buffer(source).slot.ring, reach);
 
@@ -123,7 +124,8 @@ void Partitioner::fillByConverter(const Conversion &conversion) {
     IRMapping patches;
     for (Value value : conversion.steps) {
       Type type = converter.shareOf(
-          RankedTensorType::get(patch, getElementTypeOrSelf(value)), "rc");
+          RankedTensorType::get(patch, getElementTypeOrSelf(value)),
+          {converter.rows(), converter.columns()});
       if (isSource(value)) {
         auto read = sched::ReadOp::create(emit, type, open(value));
         buffer(value).uses.push_back(read);
@@ -168,10 +170,15 @@ void Partitioner::fillByConverter(const Conversion &conversion) {
 Slot Partitioner::fillFromRegisters(Value whole, tile::DotOp user) {
   Operation *op = whole.getDefiningOp();
   Shape shape = shapeOf(whole.getType());
-  Layout layout = layouts.naturalOrUsual(whole);
-  // An axis of size one must be padded too, so it needs a letter.
-  if (llvm::is_contained(layout, '-'))
-    layout = {team.rows(shape[0]), 'c'};
+  Layout layout = layouts.natural(whole);
+  if (layout.empty())
+    layout = team.matrix(shape);
+  if (!llvm::all_of_zip(layout, shape,
+                        [&](const Axis &axis, int64_t size) {
+                          return team.padded(axis, size) % 16 == 0;
+                        }) ||
+      llvm::is_contained(shape, 1))
+    layout = {team.rows(shape[0]), team.columns()};
   Value value = share(whole, layout);
 
   Type element = getElementTypeOrSelf(whole);
@@ -272,7 +279,7 @@ Value Partitioner::readCopy(Value whole, const Layout &layout) {
 
 Value Partitioner::makeDot(tile::DotOp op) {
   Layout layout = layouts.natural(op);
-  Layout left{layout[0], 'c'}, right{'c', layout[1]};
+  Layout left{layout[0], team.columns()}, right{team.columns(), layout[1]};
   Value a = op.getA(), acc = op.getAcc() ? share(op.getAcc(), layout) : Value();
   bool inRegisters = !routes.readsLeftFromBuffer(op);
   SmallVector<Buffered *, 2> read;

@@ -29,18 +29,20 @@ Value Partitioner::offsetsOf(Emitter &emit, Shape shape, const Layout &layout,
              : emit.select(insideTile(emit, shape, layout), offsets, -1);
 }
 
+Partitioner::Piece Partitioner::pieceOf(Value whole) {
+  Layout layout = layouts.naturalOrUsual(whole);
+  return {share(whole, layout), llvm::to_vector(shapeOf(whole.getType())),
+          layout};
+}
+
 /// Joins `parts` along `axis` in the scratch buffer, just before `at`. Then
 /// each element of `result` is read from the offset that `source` gives.
-Value Partitioner::exchange(Operation *at, ValueRange parts, unsigned axis,
+Value Partitioner::exchange(Operation *at, ArrayRef<Piece> parts, unsigned axis,
                             Type result, const Layout &layout,
                             Addressing source) {
-  SmallVector<int64_t> joined(shapeOf(parts.front().getType()));
-  joined[axis] = 0;
-  Emitter::Values written;
-  for (Value part : parts) {
-    written.push_back(share(part, layouts.naturalOrUsual(part)));
-    joined[axis] += shapeOf(part.getType())[axis];
-  }
+  SmallVector<int64_t> joined = parts.front().shape;
+  for (const Piece &part : parts.drop_front())
+    joined[axis] += part.shape[axis];
 
   Emitter emit(at);
   int64_t count = ShapedType::getNumElements(joined), atOnce = count;
@@ -69,19 +71,17 @@ Value Partitioner::exchange(Operation *at, ValueRange parts, unsigned axis,
     Slot slot = Slot::advance(emit, scratch);
     slot.waitFree(emit);
     int64_t start = 0;
-    for (auto [part, value] : llvm::zip_equal(parts, written)) {
-      Layout its = layouts.naturalOrUsual(part);
-      Shape shape = shapeOf(part.getType());
-      Value offsets =
-          inBuffer(offsetsOf(emit, shape, its, [&](Emitter::Values positions) {
+    for (const Piece &part : parts) {
+      Value offsets = inBuffer(offsetsOf(
+          emit, part.shape, part.layout, [&](Emitter::Values positions) {
             positions[axis] = emit.add(positions[axis], start);
             return rowMajor(emit, positions, joined);
           }));
-      Value elements = value;
-      once(emit, its, [&] {
-        sched::ScatterOp::create(emit, elements, scratch, slot.index, offsets);
+      once(emit, part.layout, [&] {
+        sched::ScatterOp::create(emit, part.share, scratch, slot.index,
+                                 offsets);
       });
-      start += shape[axis];
+      start += part.shape[axis];
     }
     slot.publish(emit);
     slot.waitFull(emit);
@@ -95,6 +95,18 @@ Value Partitioner::exchange(Operation *at, ValueRange parts, unsigned axis,
   return read;
 }
 
+/// The elements of `piece`, in their order, as a tile of `shape`.
+Value Partitioner::relay(Operation *at, const Piece &piece, Shape shape,
+                         const Layout &layout) {
+  Emitter emit(at);
+  return exchange(
+      at, piece, 0,
+      RankedTensorType::get(shape, getElementTypeOrSelf(piece.share)), layout,
+      [&](const Emitter::Values &positions) {
+        return rowMajor(emit, positions, shape);
+      });
+}
+
 /// The share of `whole` in a layout that it is not made in.
 Value Partitioner::convert(Value whole, const Layout &layout) {
   Operation *op = whole.getDefiningOp();
@@ -105,16 +117,13 @@ Value Partitioner::convert(Value whole, const Layout &layout) {
         share(whole, layout != totalOf(layout) ? totalOf(layout) : natural);
     return sched::RelayoutOp::create(emit, typeOf(whole, layout), source);
   }
-  return exchange(op, whole, 0, whole.getType(), layout,
-                  [&](const Emitter::Values &positions) {
-                    return rowMajor(emit, positions, shapeOf(whole.getType()));
-                  });
+  return relay(op, pieceOf(whole), shapeOf(whole.getType()), layout);
 }
 
 Value Partitioner::makeExtract(tile::ExtractOp op, const Layout &layout) {
   Emitter emit(op);
   return exchange(
-      op, op.getSource(), 0, op.getType(), layout,
+      op, pieceOf(op.getSource()), 0, op.getType(), layout,
       [&](Emitter::Values positions) {
         positions.resize(op.getOffsets().size(), emit.i32(0));
         for (auto [position, offset, step] :
@@ -126,7 +135,9 @@ Value Partitioner::makeExtract(tile::ExtractOp op, const Layout &layout) {
 
 Value Partitioner::makeConcat(tile::ConcatOp op, const Layout &layout) {
   Emitter emit(op);
-  return exchange(op, op.getParts(), op.getAxis(), op.getType(), layout,
+  auto parts = llvm::map_to_vector<2>(
+      op.getParts(), [&](Value part) { return pieceOf(part); });
+  return exchange(op, parts, op.getAxis(), op.getType(), layout,
                   [&](const Emitter::Values &positions) {
                     return rowMajor(emit, positions, op.getType().getShape());
                   });

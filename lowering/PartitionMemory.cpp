@@ -32,10 +32,10 @@ void Partitioner::narrowToShare(Emitter &emit, tile::AccessOpInterface access,
                                 Shape shape, const Layout &layout) {
   OpBuilder::InsertionGuard guard(emit);
   emit.setInsertionPoint(access);
-  for (const auto &[range, letter, size] : llvm::enumerate(layout, shape)) {
-    if (team.padded(letter, size) != size)
+  for (const auto &[range, axis, size] : llvm::enumerate(layout, shape)) {
+    if (team.padded(axis, size) != size)
       clip(emit, access, range, size);
-    shift(emit, access, range, corner(emit, letter, size));
+    shift(emit, access, range, corner(emit, axis, size));
   }
 }
 
@@ -88,7 +88,7 @@ void Partitioner::makeCopyOut(tile::StoreOp op, const Layout &layout) {
   Value value = share(op.getValue(), layout);
   auto type = cast<RankedTensorType>(value.getType());
   Type element = type.getElementType();
-  int64_t band = team.unit('r'),
+  int64_t band = team.rows().map.unit(),
           panel = sched::PanelBytes / sched::bytesOf(element);
   int64_t widest = routes.stagedPanels() * panel;
   sched::RingOp &ring = staging[element];

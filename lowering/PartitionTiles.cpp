@@ -30,9 +30,8 @@ Value Partitioner::share(Value whole, const Layout &layout) {
 }
 
 /// Where this group's share of an axis starts.
-Value Partitioner::corner(Emitter &emit, char letter, int64_t size) {
-  return isSplit(letter) ? emit.mul(group, team.share(letter, size))
-                         : emit.i32(0);
+Value Partitioner::corner(Emitter &emit, const Axis &axis, int64_t size) {
+  return axis.isSplit ? emit.mul(group, team.share(axis, size)) : emit.i32(0);
 }
 
 /// For each element of a share, its position along `axis` of the whole tile.
@@ -47,7 +46,7 @@ Value Partitioner::position(Emitter &emit, Shape shape, const Layout &layout,
       index, emit.like(index, corner(emit, layout[axis], shape[axis])),
       arith::IntegerOverflowFlags::nsw);
   SmallVector<int64_t> line(shape.size(), 1);
-  Layout lineLayout(shape.size(), '-');
+  Layout lineLayout(shape.size());
   line[axis] = shape[axis];
   lineLayout[axis] = layout[axis];
   index = emit.createOrFold<tile::ReshapeOp>(indices(line, lineLayout), index);
@@ -108,27 +107,25 @@ Value Partitioner::make(Operation *op, const Layout &layout) {
       })
       .Case([&](tile::BroadcastOp broadcast) {
         Layout source = layout;
-        for (auto [letter, size] : llvm::zip_equal(
+        for (auto [axis, size] : llvm::zip_equal(
                  source, broadcast.getSource().getType().getShape()))
-          letter = size == 1 ? '-' : letter;
+          axis = size == 1 ? Axis() : axis;
         return onShares(source);
       })
       .Case([&](tile::TransposeOp transpose) {
         Layout source = layout;
-        for (auto [letter, axis] :
+        for (auto [axis, number] :
              llvm::zip_equal(layout, transpose.getOrder()))
-          source[axis] = letter;
+          source[number] = axis;
         return onShares(source);
       })
       .Case([&](tile::ExtractOp extract) {
-        return layouts.staysInRegisters(extract, layout)
-                   ? onShares(layout)
-                   : makeExtract(extract, layout);
+        Layout source = layouts.sourceOf(extract, layout);
+        return source.empty() ? makeExtract(extract, layout) : onShares(source);
       })
       .Case([&](tile::ConcatOp concat) {
-        return layouts.staysInRegisters(concat, layout)
-                   ? onShares(layout)
-                   : makeConcat(concat, layout);
+        return joined(team, concat, layout).empty() ? makeConcat(concat, layout)
+                                                    : onShares(layout);
       })
       .Case(
           [&](tile::ReshapeOp reshape) { return makeReshape(reshape, layout); })
@@ -143,78 +140,14 @@ Value Partitioner::makeReshape(tile::ReshapeOp op, const Layout &layout) {
   Shape from = op.getSource().getType().getShape(),
         to = op.getType().getShape();
   Emitter emit(op);
-  Layout source = reshapeLayout(layout, to, from);
+  Layout source = reshaped(team, layout, to, from);
   if (source.empty())
-    return exchange(op, op.getSource(), 0, op.getType(), layout,
-                    [&](const Emitter::Values &positions) {
-                      return rowMajor(emit, positions, to);
-                    });
+    return relay(op, pieceOf(op.getSource()), to, layout);
+  // An axis of size one may be padded.
+  Layout unpadded = layout;
+  for (auto [axis, size] : llvm::zip_equal(unpadded, to))
+    axis = size == 1 ? Axis() : axis;
   Value moved = emit.createOrFold<tile::ReshapeOp>(
-      typeOf(op, reshapeLayout(source, from, to)),
-      share(op.getSource(), source));
+      typeOf(op, unpadded), share(op.getSource(), source));
   return emit.createOrFold<tile::BroadcastOp>(typeOf(op, layout), moved);
-}
-
-/// What changes nothing when it is combined with an element of `type`.
-static Value identityOf(Emitter &emit, tile::Reduction kind, Type type) {
-  Type element = getElementTypeOrSelf(type);
-  bool isMax = kind == tile::Reduction::Max;
-  if (kind == tile::Reduction::Sum)
-    return emit.zero(type);
-  if (isa<FloatType>(element))
-    return emit.real(type, isMax ? -INFINITY : INFINITY);
-  unsigned width = element.getIntOrFloatBitWidth();
-  if (width == 1)
-    return emit.integer(type, !isMax);
-  return emit.integer(type,
-                      isMax ? llvm::minIntN(width) : llvm::maxIntN(width));
-}
-
-Value Partitioner::makeReduce(tile::ReduceOp op) {
-  Layout layout = layouts.sourceOf(op), natural = layouts.natural(op);
-  // The source may have found its layout after the result did.
-  if (!natural.empty() && Layout(layout).erase(op.getAxis(), 1) != natural)
-    layout = natural.insert(op.getAxis(), 1,
-                            StringRef(natural).contains_insensitive('c') ? '-'
-                                                                         : 'c');
-  Value source = share(op.getSource(), layout);
-  Emitter emit(op);
-  source =
-      emit.select(insideTile(emit, op.getSource().getType().getShape(), layout,
-                             op.getAxis()),
-                  source, identityOf(emit, op.getKind(), source.getType()));
-  layout.erase(op.getAxis(), 1);
-  return tile::ReduceOp::create(
-      emit, layout.empty() ? op.getType() : typeOf(op, layout), op.getKind(),
-      source, op.getAxis());
-}
-
-void Partitioner::makeSoftmaxStep(tile::SoftmaxStepOp op) {
-  auto as = [&](Value operand, Value result) {
-    return operand ? share(operand, layouts.natural(result)) : Value();
-  };
-  Value scores = as(op.getScores(), op.getWeights()), scale = op.getScale();
-  Value shift = as(op.getShift(), op.getNewShift());
-  Value sum = as(op.getSum(), op.getNewSum());
-  Value acc = as(op.getAcc(), op.getNewAcc());
-
-  Emitter emit(op);
-  Shape shape = op.getScores().getType().getShape();
-  if (shapeOf(scores.getType())[1] != shape[1]) {
-    if (scale)
-      scores = emit.binary<arith::MulFOp>(scores, std::exchange(scale, {}));
-    scores = emit.select(
-        insideTile(emit, shape, layouts.natural(op.getWeights()), 1), scores,
-        emit.real(scores.getType(), -INFINITY));
-  }
-  SmallVector<Type> types;
-  for (Value result : op.getResults())
-    types.push_back(typeOf(result, layouts.natural(result)));
-  auto step =
-      tile::SoftmaxStepOp::create(emit, types, scores, shift, sum, acc,
-                                  /*keep=*/Value(), scale, op.getLimit());
-  if (shape[0] < shapeOf(scores.getType())[0])
-    step->setAttr(sched::RowsAttribute, emit.getI64IntegerAttr(shape[0]));
-  for (auto [whole, made] : llvm::zip_equal(op.getResults(), step.getResults()))
-    shares[whole][layouts.natural(whole)] = made;
 }

@@ -12,6 +12,7 @@
 #ifndef ATTILE_LOWERING_PARTITIONER_H
 #define ATTILE_LOWERING_PARTITIONER_H
 
+#include "lowering/Renamings.h"
 #include "lowering/Rings.h"
 #include "lowering/Routes.h"
 
@@ -39,7 +40,6 @@ public:
 
 private:
   using Value = mlir::Value;
-  using Shape = llvm::ArrayRef<int64_t>;
   /// A tile of offsets for the positions along each axis.
   using Addressing = llvm::function_ref<Value(Emitter::Values positions)>;
 
@@ -47,6 +47,13 @@ private:
   struct Buffered {
     Slot slot;
     llvm::SmallVector<mlir::Operation *> uses;
+  };
+
+  /// This group's share of a tile of `shape`.
+  struct Piece {
+    Value share;
+    llvm::SmallVector<int64_t> shape;
+    Layout layout;
   };
 
   // SchedPartition.cpp: the walk.
@@ -58,10 +65,8 @@ private:
   Value share(Value whole, const Layout &layout);
   Value make(mlir::Operation *op, const Layout &layout);
   Value makeReshape(tile::ReshapeOp op, const Layout &layout);
-  Value makeReduce(tile::ReduceOp op);
-  void makeSoftmaxStep(tile::SoftmaxStepOp op);
   mlir::RankedTensorType typeOf(Value whole, const Layout &layout) const;
-  Value corner(Emitter &emit, char letter, int64_t size);
+  Value corner(Emitter &emit, const Axis &axis, int64_t size);
   Value position(Emitter &emit, Shape shape, const Layout &layout,
                  unsigned axis);
   Value insideTile(Emitter &emit, Shape shape, const Layout &layout,
@@ -70,12 +75,21 @@ private:
   void once(Emitter &emit, const Layout &layout,
             llvm::function_ref<void()> act);
 
+  // PartitionReductions.cpp
+  Value makeReduce(tile::ReduceOp op);
+  Piece reduceInWarps(tile::ReduceOp op, Piece source);
+  void makeSoftmaxStep(tile::SoftmaxStepOp op);
+
   // PartitionExchange.cpp: elements that change threads.
+  Piece pieceOf(Value whole);
+  Value relay(mlir::Operation *at, const Piece &piece, Shape shape,
+              const Layout &layout);
   Value convert(Value whole, const Layout &layout);
   Value makeExtract(tile::ExtractOp op, const Layout &layout);
   Value makeConcat(tile::ConcatOp op, const Layout &layout);
-  Value exchange(mlir::Operation *at, mlir::ValueRange parts, unsigned axis,
-                 mlir::Type result, const Layout &layout, Addressing source);
+  Value exchange(mlir::Operation *at, llvm::ArrayRef<Piece> parts,
+                 unsigned axis, mlir::Type result, const Layout &layout,
+                 Addressing source);
   Value offsetsOf(Emitter &emit, Shape shape, const Layout &layout,
                   Addressing address);
   static Value rowMajor(Emitter &emit, mlir::ValueRange positions, Shape shape);

@@ -122,13 +122,14 @@ static StringRef findObstacle(tile::StoreOp store, Team team,
   ArrayRef<int64_t> box = store.getBox();
   if (needsOrdering(store.getView()))
     return "the same grid point may reach that memory again";
-  if (StringRef(layout).lower() != "rc" ||
+  if (layout[0].map != team.rows().map ||
+      layout[1].map.unit() > team.columns().map.unit() ||
       (team.groups > 1 && !isSplit(layout)))
     return "the tile lies transposed or repeated in the registers";
   if (store.getAdd() && !store.getView().getType().getElementType().isF32())
     return "it adds a type other than f32";
   int64_t share = team.share(layout[1], box[1]) * elementBytes(store);
-  if (isSplit(layout[1]) && share % sched::PanelBytes != 0)
+  if (layout[1].isSplit && share % sched::PanelBytes != 0)
     return "each group holds less than a panel";
   return findObstacle(store, team.padded(layout[0], box[0]) == box[0],
                       share % sched::PanelBytes == 0 &&
@@ -192,12 +193,12 @@ void Routes::routeOperands(tile::GridOp grid, const Layouts &layouts) {
     if (Value a = bufferedTileOf(dot.getA());
         isHeld(dot) && held.insert(a).second)
       heldBytes += footprint(a) / sched::ThreadsPerGroup /
-                   (isSplit(layouts.natural(dot)[0]) ? team.groups : 1);
+                   (layouts.natural(dot)[0].isSplit ? team.groups : 1);
 
   for (tile::DotOp dot : dots) {
     Layout natural = layouts.natural(dot.getA());
-    bool liesRight =
-        natural.empty() || natural == Layout{layouts.natural(dot)[0], 'c'};
+    bool liesRight = natural.empty() ||
+                     natural == Layout{layouts.natural(dot)[0], team.columns()};
     Value a = bufferedTileOf(dot.getA()), b = bufferedTileOf(dot.getB());
     bool crowds = isHeld(dot) && heldBytes > MostHeldBytes &&
                   means.thrift == Thrift::None;
@@ -337,7 +338,7 @@ Routes::Routes(tile::GridOp grid, Team team, const Layouts &layouts,
   grid.walk([&](tile::StoreOp store) {
     storesInLoop |= store.getBox().size() == 2 && isInLoop(store);
   });
-  int64_t panelBytes = team.groups * team.unit('r') * sched::PanelBytes;
+  int64_t panelBytes = team.groups * team.rows().map.unit() * sched::PanelBytes;
   panels =
       std::clamp<int64_t>((means.sharedBytes - pipelined) / panelBytes, 0, 2);
   if (panels == 0 && storesInLoop && least + panelBytes <= means.sharedBytes)

@@ -1,5 +1,5 @@
 // Rewrites what a GPU lacks in terms of what it has: products of f32 and of
-// 8-bit floats as 16-bit products, and running sums as shifted additions.
+// 8-bit floats as 16-bit products.
 
 #include "lowering/Emitter.h"
 #include "lowering/Passes.h"
@@ -110,30 +110,6 @@ static void chooseRounding(tile::LaunchOp launch) {
     });
 }
 
-static void expandCumsum(tile::CumsumOp op) {
-  Emitter emit(op);
-  RankedTensorType type = op.getType();
-  unsigned axis = op.getAxis();
-  auto ofLength = [&](int64_t length) -> RankedTensorType {
-    SmallVector<int64_t> shape(type.getShape());
-    shape[axis] = length;
-    return type.clone(shape);
-  };
-  SmallVector<int64_t> offsets(type.getRank(), 0), steps(type.getRank(), 1);
-  Value sum = op.getSource();
-  for (int64_t by = 1; by < type.getDimSize(axis); by *= 2) {
-    Value front = tile::ExtractOp::create(
-        emit, ofLength(type.getDimSize(axis) - by), sum, offsets, steps);
-    Value shifted = tile::ConcatOp::create(
-        emit, type, ValueRange{emit.zero(ofLength(by)), front}, axis);
-    sum = isa<FloatType>(type.getElementType())
-              ? emit.binary<arith::AddFOp>(sum, shifted)
-              : emit.add(sum, shifted);
-  }
-  op.replaceAllUsesWith(sum);
-  op.erase();
-}
-
 namespace {
 struct TileDecompose : lowering::impl::TileDecomposePassBase<TileDecompose> {
   using Base::Base;
@@ -147,7 +123,6 @@ struct TileDecompose : lowering::impl::TileDecomposePassBase<TileDecompose> {
       else if (width == 8 && (portable || !isNativelyNarrow(dot)))
         widenNarrowDot(dot);
     });
-    getOperation().walk(expandCumsum);
     getOperation().walk([](Operation *op) {
       if (isa<tile::PrintOp>(op))
         emitRemark(op->getLoc())

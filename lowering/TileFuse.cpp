@@ -14,9 +14,11 @@ namespace attile::lowering {
 } // namespace attile::lowering
 
 /// Whether `value` is a running sum: one that a loop carries, a product, or
-/// what a softmax step rescaled. Anything else, such as a bias, is better added
+/// one that has been rescaled. Anything else, such as a bias, is better added
 /// afterwards, since the dot would have to wait for it.
 static bool isRunningSum(Value value) {
+  if (auto scaled = value.getDefiningOp<arith::MulFOp>())
+    return llvm::any_of(scaled.getOperands(), llvm::IsaPred<BlockArgument>);
   return isa<BlockArgument>(value) ||
          isa<tile::DotOp, tile::SoftmaxStepOp, scf::IfOp, scf::ForOp>(
              value.getDefiningOp());

@@ -13,6 +13,7 @@ attile_layer(attile-nvptx MLIR UNITY
     Mma.cpp
     NarrowFloats.cpp
     Nvptx.cpp
+    Reductions.cpp
     Shapes.cpp
     SharedMemory.cpp
     Softmax.cpp

@@ -89,7 +89,7 @@ private:
   void emitOnLanes(mlir::scf::ForOp op);
   void emitOnLanes(mlir::scf::WhileOp op);
 
-  // Shapes.cpp: operations that rearrange or combine registers.
+  // Shapes.cpp: operations that rearrange registers.
   void rearrange(mlir::Operation *op,
                  llvm::function_ref<Frame::Index(Frame::Index)> sourceIndex);
   void emit(mlir::arith::ConstantOp op);
@@ -100,7 +100,10 @@ private:
   void emit(tile::TransposeOp op);
   void emit(tile::ExtractOp op);
   void emit(tile::ConcatOp op);
+
+  // Reductions.cpp
   void emit(tile::ReduceOp op);
+  void emit(tile::CumsumOp op);
   void emit(sched::RelayoutOp op);
 
   // Softmax.cpp

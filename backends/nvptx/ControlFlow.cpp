@@ -28,11 +28,11 @@ void Codegen::emitAny(mlir::Operation *op) {
       .Case<scf::ForOp, scf::WhileOp, scf::IfOp, mlir::arith::ConstantOp,
             tile::AssertOp, tile::IotaOp, tile::SplatOp, tile::BroadcastOp,
             tile::ReshapeOp, tile::TransposeOp, tile::ExtractOp, tile::ConcatOp,
-            tile::ReduceOp, tile::SoftmaxStepOp, tile::ExtentOp, tile::LoadOp,
-            tile::StoreOp, tile::GatherOp, tile::ScatterOp, sched::RelayoutOp,
-            sched::DrawOp, sched::AdvanceOp, sched::WaitOp, sched::ArriveOp,
-            sched::MeetOp, sched::FenceOp, sched::ReadOp, sched::WriteOp,
-            sched::GatherOp, sched::ScatterOp, sched::CopyInOp,
+            tile::ReduceOp, tile::CumsumOp, tile::SoftmaxStepOp, tile::ExtentOp,
+            tile::LoadOp, tile::StoreOp, tile::GatherOp, tile::ScatterOp,
+            sched::RelayoutOp, sched::DrawOp, sched::AdvanceOp, sched::WaitOp,
+            sched::ArriveOp, sched::MeetOp, sched::FenceOp, sched::ReadOp,
+            sched::WriteOp, sched::GatherOp, sched::ScatterOp, sched::CopyInOp,
             sched::CopyOutOp, sched::CopyWaitOp, sched::DotOp,
             sched::DotWaitOp>([&](auto known) { emit(known); })
       // Its users work out the addresses that they need.

@@ -139,8 +139,7 @@ Registers Codegen::forEachRun(tile::AccessOpInterface access, mlir::Type tile,
   if (!inWords || frame.rank() == 0 || !tile::isAligned(access.getView()) ||
       std::cmp_not_equal(access.getAxes().back(), view.extents.size() - 1))
     return inRunsOf(1);
-  int64_t length =
-      std::min(frame.map(frame.rank() - 1).run(), WidestAccess / bytes);
+  int64_t length = std::min(frame.run(), WidestAccess / bytes);
 
   // A run must be aligned, and wholly valid or not at all.
   Register ends = thread.CreateOr(scalar(access.getIndices().back()),

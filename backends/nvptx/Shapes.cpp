@@ -1,5 +1,5 @@
-// Operations that make, rename or combine a thread's registers. Partitioning
-// has already sent through shared memory whatever must leave its warp.
+// Operations that make or rename a thread's registers. Partitioning
+// has already sent through shared memory whatever must leave its thread.
 
 #include "backends/nvptx/Codegen.h"
 
@@ -69,11 +69,13 @@ void Codegen::emit(tile::TransposeOp op) {
 }
 
 void Codegen::emit(tile::ExtractOp op) {
-  Frame frame(op.getType());
+  Frame frame(op.getSource().getType());
   rearrange(op, [&](Frame::Index index) {
     for (auto [axis, part, offset, step] :
-         enumerate(index, op.getOffsets(), op.getSteps()))
-      part = frame.map(axis).registers(offset) + part * step;
+         enumerate(index, op.getOffsets(), op.getSteps())) {
+      int64_t within = offset % frame.map(axis).unit();
+      part = frame.map(axis).registers(offset - within) + within + part * step;
+    }
     return index;
   });
 }
@@ -92,51 +94,4 @@ void Codegen::emit(tile::ConcatOp op) {
     start += frame.count(op.getAxis());
   }
   define(op, joined);
-}
-
-static Register combine(Thread &thread, tile::Reduction kind, Register a,
-                        Register b) {
-  bool isFloat = a->getType()->isFloatTy(),
-       isMax = kind == tile::Reduction::Max;
-  if (kind == tile::Reduction::Sum)
-    return isFloat ? thread.CreateFAdd(a, b) : thread.CreateAdd(a, b);
-  if (isFloat)
-    return isMax ? thread.CreateMaximum(a, b) : thread.CreateMinimum(a, b);
-  if (a->getType()->isIntegerTy(1))
-    return isMax ? thread.CreateOr(a, b) : thread.CreateAnd(a, b);
-  return isMax ? thread.max(a, b) : thread.min(a, b);
-}
-
-void Codegen::emit(tile::ReduceOp op) {
-  Frame from(op.getSource().getType()), to(op.getType());
-  auto pair = [&](Register a, Register b) {
-    return combine(thread, op.getKind(), a, b);
-  };
-  Registers reduced(to.size(), nullptr);
-  for (auto [number, element] : enumerate(registers(op.getSource()))) {
-    Frame::Index index = from.indexOf(static_cast<int64_t>(number));
-    index.erase(index.begin() + op.getAxis());
-    Register &sofar = reduced[to.numberOf(index)];
-    sofar = sofar ? pair(sofar, element) : element;
-  }
-  for (Register &value : reduced)
-    value =
-        thread.combineLanes(value, from.map(op.getAxis()).threadMask(), pair);
-  define(op, reduced);
-}
-
-void Codegen::emit(sched::RelayoutOp op) {
-  auto layout = cast<sched::LayoutAttr>(op.getType().getEncoding());
-  unsigned alongRow = sched::AxisMap('c', layout.getLanes()).threadMask();
-  Registers rows = registers(op.getSource());
-  for (Register &row : rows) {
-    if (!layout.getPartial())
-      row = thread.combineLanes(row, alongRow, [&](Register a, Register b) {
-        return thread.CreateFAdd(a, b);
-      });
-    else if (row != thread.f32(0))
-      row = thread.CreateSelect(thread.isFirstWith(~alongRow), row,
-                                thread.f32(0));
-  }
-  define(op, rows);
 }

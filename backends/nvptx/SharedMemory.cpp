@@ -102,10 +102,8 @@ void Codegen::forEachRun(Value window, mlir::Type tile, bool hasInstruction,
   auto op = window.getDefiningOp<sched::WindowOp>();
   Frame frame(tile);
   int64_t bytes = sched::bytesOf(getElementTypeOrSelf(tile));
-  auto layout =
-      cast<sched::LayoutAttr>(cast<mlir::RankedTensorType>(tile).getEncoding());
-  bool isMatrix = hasInstruction && layout.getAxes() == "rc" &&
-                  layout.getLanes() == 0 && bytes == 2;
+  bool isMatrix = hasInstruction && bytes == 2 &&
+                  sched::isFragment(cast<mlir::RankedTensorType>(tile));
 
   // Where this thread starts. For a matrix instruction, a lane gives a row.
   Registers own = thread.positionIn(frame);
@@ -135,8 +133,7 @@ void Codegen::forEachRun(Value window, mlir::Type tile, bool hasInstruction,
     }
     return;
   }
-  int64_t length =
-      std::min(frame.map(frame.rank() - 1).run(), ChunkBytes / bytes);
+  int64_t length = std::min(frame.run(), ChunkBytes / bytes);
   for (int64_t number = 0; number < frame.size(); number += length)
     act(addressOf(number), to_vector(seq(number, number + length)), false);
 }
@@ -197,11 +194,9 @@ void Codegen::emit(sched::ReadOp op) {
 /// panel in the other order.
 void Codegen::emit(sched::WriteOp op) {
   mlir::RankedTensorType type = op.getValue().getType();
-  auto layout = cast<sched::LayoutAttr>(type.getEncoding());
   Registers tile = registers(op.getValue());
   Register swaps = nullptr;
-  if (layout.getAxes() == "rc" && layout.getLanes() == 0 &&
-      type.getElementTypeBitWidth() == 32 &&
+  if (sched::isFragment(type) && type.getElementTypeBitWidth() == 32 &&
       type.getDimSize(1) % (PanelBytes / 4) == 0) {
     constexpr size_t HalfPanel = 4;
     swaps = thread.CreateTrunc(thread.positionIn(Frame(type).map(0)),

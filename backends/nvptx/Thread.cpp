@@ -224,7 +224,7 @@ Thread::combineLanes(Register value, unsigned mask,
   assert(mask < sched::ThreadsPerWarp && "only a warp's lanes can be shuffled");
   for (unsigned bit = 1; bit <= mask; bit *= 2)
     if (mask & bit)
-      value = combine(value, shuffle("bfly", value, bit));
+      value = combine(value, fromLane(value, bit));
   return value;
 }
 

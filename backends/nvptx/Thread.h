@@ -25,6 +25,12 @@ public:
   size_t rank() const { return counts.size(); }
   int64_t size() const { return mlir::ShapedType::getNumElements(counts); }
   int64_t count(size_t axis) const { return counts[axis]; }
+  /// How far apart the registers of neighbours along `axis` are.
+  int64_t stride(size_t axis) const {
+    return llvm::product_of(llvm::drop_begin(counts, axis + 1));
+  }
+  /// How many adjacent elements of the last axis lie in adjacent registers.
+  int64_t run() const { return maps.back().run(counts.back()); }
   const sched::AxisMap &map(size_t axis) const { return maps[axis]; }
   /// The bits of a thread's number that tell apart what threads hold.
   unsigned threadMask() const;
@@ -96,6 +102,10 @@ public:
   Register isFirstWith(unsigned mask);
   /// Lane 0's value, which the assembler then knows to be the whole warp's.
   Register uniform(Register value) { return shuffle("idx", value, 0); }
+  /// The value of the lane that differs from this one in `mask`.
+  Register fromLane(Register value, unsigned mask) {
+    return shuffle("bfly", value, mask);
+  }
   /// Combines `value` across the lanes that differ only in `mask`.
   Register
   combineLanes(Register value, unsigned mask,

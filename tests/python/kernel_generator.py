@@ -283,11 +283,11 @@ class Generator:
             *(3 * bool(shape), lambda: self.movement(shape, dtype, depth)),
             *(6 * (not dtype.startswith("f8")), lambda: self.elementwise(shape, dtype, depth)),
             *(
-                (5 if len(shape) < 2 else 0.5) * (dtype in (*NUMBERS, "bool")),
+                (5 if len(shape) < 2 else 1.5) * (dtype in (*NUMBERS, "bool")),
                 lambda: self.reduction(shape, dtype, depth),
             ),
             *(
-                0.4 * (dtype in NUMBERS and bool(shape)),
+                dtype in NUMBERS and bool(shape),
                 lambda: f"{self.tile(shape, dtype, depth)}.cumsum({self.random.randrange(len(shape))})",
             ),
             *(10 * (is_product and dtype == "f32"), lambda: self.product(shape, depth)),
@@ -347,6 +347,13 @@ class Generator:
         kind = self.pick(["any", "all"] if dtype == "bool" else ["sum", "sum", "max", "min"])
         if not shape:
             return f"{self.tile(self.shape(self.pick([1, 2, 2, 3])), dtype, depth)}.{kind}()"
+        if len(shape) == 2 and math.prod(shape) <= MOST_ELEMENTS // 4 and self.chance(0.5):
+            axis, block = (
+                self.between(0, 1),
+                self.pick([n for n in (2, 3, 4, 16, 32) if n * math.prod(shape) <= MOST_ELEMENTS]),
+            )
+            whole = self.tile((shape[0] * block, shape[1]) if axis == 0 else (shape[0], shape[1] * block), dtype, depth)
+            return f"{whole}.reshape({(*shape[: axis + 1], block, *shape[axis + 1 :])}).{kind}({axis + 1})"
         keeps = 1 in shape and self.chance(0.7)
         axis = shape.index(1) if keeps else self.between(0, len(shape))
         source = (*shape[:axis], self.size_beside(shape), *shape[axis + keeps :])
@@ -367,14 +374,22 @@ class Generator:
         def reshape():
             count = math.prod(shape)
             first = self.pick([n for n in (*self.sizes, 1, 2, 3, 4) if count % n == 0])
-            source = self.pick([(first, count // first), shape[::-1], (count,)])
-            return f"{self.tile(source, dtype, depth)}.reshape({shape})"
+            inner = self.pick([n for n in (1, 2, 3, 4, 8, 16, 32) if size % n == 0])
+            divided = (*shape[:axis], size // inner, inner, *shape[axis + 1 :])
+            merged = (*shape[:axis], math.prod(shape[axis : axis + 2]), *shape[axis + 2 :])
+            source = self.pick([(first, count // first), shape[::-1], (count,), *[merged if rank > 2 else divided] * 3])
+            return f"{self.tile(source, dtype, depth + self.chance(0.6))}.reshape({shape})"
+
+        def interleave():
+            count = self.pick([n for n in (2, 2, 3, 4) if size % n == 0] or [1])
+            parts = ", ".join(resized(size // count) for _ in range(count))
+            return f"stack([{parts}], {axis + 1}).reshape({shape})"
 
         def part():
-            step, start = self.pick([1, 1, 1, 1, 2, -1]), self.pick([0, 0, 0, 1, 16, size])
+            step, start = self.pick([1, 1, 1, 2, 2, 4, -1]), self.pick([0, 0, 0, 1, 16, size])
             stop = start + size * abs(step)
             cut = f"{start}:{stop}:{step}" if step > 0 else f"{stop - 1}:{start - 1 if start else ''}:-1"
-            return f"{resized(stop + self.pick([0, 0, 3, 16]))}[{':, ' * axis}{cut}]"
+            return f"{resized(stop + self.pick([0, 0, 3, 16, -(step > 1)]))}[{':, ' * axis}{cut}]"
 
         def concat():
             first = self.pick([size // 2, size // 2, self.between(1, size - 1)])
@@ -382,7 +397,8 @@ class Generator:
 
         has_room = math.prod(shape) <= MOST_ELEMENTS // 4 and rank < 3
         return self.one_of(
-            *(4 * (rank > 1), permute, 1, reshape, 2 * has_room, part, 2 * (size > 1), concat),
+            *(4 * (rank > 1), permute, 2 * rank, reshape, 3 * has_room, part, 2 * (size > 1), concat),
+            *(rank < 3, interleave),
             *(1, lambda: f"broadcast_to({resized(1)}, {shape})"),
             *(has_room, lambda: f"{resized(3, size)}[{':, ' * axis}{self.between(-3, 2)}]"),
             *(3 * (size <= 3 and rank > 1), lambda: f"stack([{', '.join(resized() for _ in range(size))}], {axis})"),
@@ -431,7 +447,9 @@ class Generator:
     def update(self, name, shape, dtype):
         value = self.tile(shape, dtype, self.between(1, 3))
         forms = (
-            ["{0} ^= {1}"] if dtype == "bool" else ["{0} += {1}"] * 4 + ["{0} = maximum({0}, {1})", "{0} = {1} - {0}"]
+            ["{0} ^= {1}"]
+            if dtype == "bool"
+            else ["{0} += {1}"] * 4 + ["{0} = maximum({0}, {1})", "{0} = {1} - {0}", "{0} = {0} * 2 + {1}"]
         )
         self.emit(self.pick([*forms, "{0} = {1}"]).format(name, value))
 

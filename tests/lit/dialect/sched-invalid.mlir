@@ -2,22 +2,15 @@
 // RUN: attile-opt %s -split-input-file -verify-diagnostics
 
 tile.launch @layout_letter() {
-  // expected-error @+1 {{a layout has at most one 'r', one 'c', and '-'}}
+  // expected-error @+1 {{an axis is 'r', 'c', '-', or dots and digits to 6}}
   %0 = tile.iota : tensor<64xi32, #sched.layout<"x">>
 }
 
 // -----
 
-tile.launch @layout_of_two_rows(%n: i32) {
-  // expected-error @+1 {{a layout has at most one 'r', one 'c', and '-'}}
-  %0 = tile.splat %n : i32 -> tensor<64x64xi32, #sched.layout<"rr">>
-}
-
-// -----
-
-tile.launch @layout_lanes() {
-  // expected-error @+1 {{the lanes of a row must divide a warp}}
-  %0 = tile.iota : tensor<64xi32, #sched.layout<"c", lanes = 12>>
+tile.launch @layout_bit_twice(%n: i32) {
+  // expected-error @+1 {{a layout uses each bit of a thread's number once}}
+  %0 = tile.splat %n : i32 -> tensor<64x64xi32, #sched.layout<"r,..12">>
 }
 
 // -----

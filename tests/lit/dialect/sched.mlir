@@ -29,20 +29,20 @@ tile.launch @pipeline(%x: !tile.view<2 x bf16>, %n: i32) {
     sched.meet %group groups 2
     // CHECK: sched.window %{{.*}}[%{{.*}}] at(%{{.*}}, %{{.*}}) transposed : <64x64xbf16> -> <64x64xbf16>
     %w = sched.window %ring[%n] at(%n, %n) transposed : <64x64xbf16> -> <64x64xbf16>
-    // CHECK: sched.read %{{.*}} : <64x64xbf16> -> tensor<64x64xbf16, #sched.layout<"rc">>
-    %a = sched.read %w : <64x64xbf16> -> tensor<64x64xbf16, #sched.layout<"rc">>
+    // CHECK: sched.read %{{.*}} : <64x64xbf16> -> tensor<64x64xbf16, #sched.layout<"r,c">>
+    %a = sched.read %w : <64x64xbf16> -> tensor<64x64xbf16, #sched.layout<"r,c">>
     // CHECK: sched.dot %{{.*}}, %{{.*}} : !sched.window<64x64xbf16>, !sched.window<64x64xbf16> -> tensor<64x64xf32>
     %p = sched.dot %w, %w : !sched.window<64x64xbf16>, !sched.window<64x64xbf16> -> tensor<64x64xf32>
-    // CHECK: sched.dot %{{.*}}, %{{.*}}, %{{.*}} : tensor<64x64xbf16, #sched.layout<"rc">>, !sched.window<64x64xbf16>, tensor<64x64xf32> -> tensor<64x64xf32>
-    %q = sched.dot %a, %w, %p : tensor<64x64xbf16, #sched.layout<"rc">>, !sched.window<64x64xbf16>, tensor<64x64xf32> -> tensor<64x64xf32>
+    // CHECK: sched.dot %{{.*}}, %{{.*}}, %{{.*}} : tensor<64x64xbf16, #sched.layout<"r,c">>, !sched.window<64x64xbf16>, tensor<64x64xf32> -> tensor<64x64xf32>
+    %q = sched.dot %a, %w, %p : tensor<64x64xbf16, #sched.layout<"r,c">>, !sched.window<64x64xbf16>, tensor<64x64xf32> -> tensor<64x64xf32>
     // CHECK: sched.meet pass %{{.*}} groups 2
     sched.meet pass %n groups 2
     // CHECK: sched.dot_wait pending 1
     sched.dot_wait pending 1
     // CHECK: sched.dot_wait pending 0(%{{.*}} : tensor<64x64xf32>)
     %done = sched.dot_wait pending 0(%q : tensor<64x64xf32>)
-    // CHECK: sched.write %{{.*}}, %{{.*}} : tensor<64x64xbf16, #sched.layout<"rc">>, <64x64xbf16>
-    sched.write %a, %w : tensor<64x64xbf16, #sched.layout<"rc">>, <64x64xbf16>
+    // CHECK: sched.write %{{.*}}, %{{.*}} : tensor<64x64xbf16, #sched.layout<"r,c">>, <64x64xbf16>
+    sched.write %a, %w : tensor<64x64xbf16, #sched.layout<"r,c">>, <64x64xbf16>
     // CHECK: sched.fence
     sched.fence
     // CHECK: sched.copy_out add %{{.*}}, %{{.*}}[%{{.*}} to %{{.*}}, %{{.*}} to %{{.*}}] : <64x64xbf16>, !tile.view<2 x bf16>
@@ -60,12 +60,12 @@ tile.launch @exchange(%n: i32) {
   %bytes = sched.ring "scratch" slots 1 writers 0 readers 0 : <256xi8>
   // CHECK: sched.role "consumer" groups 1 {
   sched.role "consumer" groups 1 {
-    // CHECK: tile.iota : tensor<64xi32, #sched.layout<"c", lanes = 8>>
-    %at = tile.iota : tensor<64xi32, #sched.layout<"c", lanes = 8>>
+    // CHECK: tile.iota : tensor<64xi32, #sched.layout<"...012">>
+    %at = tile.iota : tensor<64xi32, #sched.layout<"...012">>
     // CHECK: sched.scatter %{{.*}}, %{{.*}}[%{{.*}}] at %{{.*}} : i32, <256xi8>, i32
     sched.scatter %n, %bytes[%n] at %n : i32, <256xi8>, i32
-    // CHECK: sched.gather %{{.*}}[%{{.*}}] at %{{.*}} : <256xi8>, tensor<64xi32, #sched.layout<"c", lanes = 8>> -> tensor<64xf32>
-    %got = sched.gather %bytes[%n] at %at : <256xi8>, tensor<64xi32, #sched.layout<"c", lanes = 8>> -> tensor<64xf32>
+    // CHECK: sched.gather %{{.*}}[%{{.*}}] at %{{.*}} : <256xi8>, tensor<64xi32, #sched.layout<"...012">> -> tensor<64xf32>
+    %got = sched.gather %bytes[%n] at %at : <256xi8>, tensor<64xi32, #sched.layout<"...012">> -> tensor<64xf32>
     // CHECK: sched.relayout %{{.*}} : tensor<64xf32> -> tensor<64xf32, #sched.layout<"r", partial = true>>
     %shared = sched.relayout %got : tensor<64xf32> -> tensor<64xf32, #sched.layout<"r", partial = true>>
   }

@@ -32,16 +32,6 @@ tile.launch @eight_bits_widen_outside_the_loop(%x: !tile.view<2 x f8E5M2>, %n: i
   }
 }
 
-// CHECK-LABEL: @running_sum_doubles_its_reach
-// CHECK:         tile.concat {{.*}} : tensor<1xi32>, tensor<5xi32>
-// CHECK:         tile.concat {{.*}} : tensor<2xi32>, tensor<4xi32>
-// CHECK:         tile.concat {{.*}} : tensor<4xi32>, tensor<2xi32>
-// CHECK-NOT:     tile.{{concat|cumsum}}
-tile.launch @running_sum_doubles_its_reach() {
-  %index = tile.iota : tensor<6xi32>
-  %0 = tile.cumsum %index axis 0 : tensor<6xi32>
-}
-
 // CHECK-LABEL: @debugging_goes
 // CHECK-NOT:     tile.{{print|breakpoint}}
 tile.launch @debugging_goes() {

@@ -18,6 +18,20 @@ tile.launch @running_sum(%x: !view, %n: i32) {
   tile.print "{}"(%total : !tile)
 }
 
+// CHECK-LABEL: @rescaled_sum
+// CHECK:         %[[FADED:.*]] = arith.mulf
+// CHECK-NEXT:    tile.dot %{{.*}}, %{{.*}}, %[[FADED]] :
+tile.launch @rescaled_sum(%x: !view, %n: i32) {
+  %a = tile.load %x[%n to %n, %n to %n] : !view -> !tile
+  %total = scf.for %i = %n to %n step %n iter_args(%acc = %a) -> !tile : i32 {
+    %faded = arith.mulf %acc, %a : !tile
+    %product = tile.dot %a, %a : !tile, !tile -> !tile
+    %sum = arith.addf %faded, %product : !tile
+    scf.yield %sum : !tile
+  }
+  tile.print "{}"(%total : !tile)
+}
+
 // The dot would have to wait for the load.
 // CHECK-LABEL: @bias_is_added_afterwards
 // CHECK:         tile.dot %{{[^ ]*}}, %{{[^ ]*}} :

@@ -14,11 +14,12 @@ int64_t positionOf(const AxisMap &map, unsigned thread, int64_t reg) {
   return map.threadPart(thread) + map.registerPart(reg);
 }
 
-/// Its parameter is a layout's `lanes`.
-class Layout : public testing::TestWithParam<unsigned> {
+/// Its parameter is the patterns of the rows and of the columns.
+class Layout
+    : public testing::TestWithParam<std::pair<const char *, const char *>> {
 protected:
-  AxisMap rows{'r', GetParam()};
-  AxisMap columns{'c', GetParam()};
+  AxisMap rows{GetParam().first};
+  AxisMap columns{GetParam().second};
 };
 
 TEST_P(Layout, CoversAMatrixOnce) {
@@ -44,15 +45,35 @@ TEST_P(Layout, SharesAVectorAmongTheThreadsOfTheOtherAxis) {
 }
 
 TEST_P(Layout, KeepsARunInAdjacentRegisters) {
-  EXPECT_EQ(columns.run(), GetParam() == 0 ? 2 : 8);
-  for (int64_t reg = 0; reg < 4 * columns.run(); ++reg)
-    EXPECT_EQ(columns.registerPart(reg) % columns.run(), reg % columns.run());
+  int64_t size = 12 * columns.unit(), run = columns.run(size);
+  for (int64_t reg = 0; reg < columns.registers(size); ++reg)
+    EXPECT_EQ(columns.registerPart(reg),
+              columns.registerPart(reg - reg % run) + reg % run);
+  EXPECT_TRUE(columns.registerPart(run) != run || size % (2 * run) != 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Lanes, Layout, testing::Values(0, 1, 2, 4, 8, 16, 32));
+TEST_P(Layout, DividesAnAxisWithoutMovingAnElement) {
+  for (const AxisMap &map : {rows, columns})
+    for (int64_t size = 1; size <= 4 * map.unit(); size *= 2) {
+      AxisMap outer = map.outer(size), inner = map.inner(size);
+      EXPECT_EQ(AxisMap::join(outer, inner, size), map);
+      int64_t count = inner.registers(size);
+      for (unsigned thread = 0; thread < Threads; ++thread)
+        for (int64_t reg = 0; reg < 3 * count; ++reg)
+          ASSERT_EQ(positionOf(outer, thread, reg / count) * size +
+                        positionOf(inner, thread, reg % count),
+                    positionOf(map, thread, reg));
+    }
+}
+
+INSTANTIATE_TEST_SUITE_P(Patterns, Layout,
+                         testing::Values(std::pair("234.56", ".01"),
+                                         std::pair("3456", "...012"),
+                                         std::pair("0123456", ""),
+                                         std::pair("6..2", "01.345")));
 
 TEST(AxisMap, GivesEachThreadAllOfAnAxisThatIsNotDealt) {
-  AxisMap whole('-', 0);
+  AxisMap whole;
   ASSERT_EQ(whole.registers(5), 5);
   for (int64_t reg = 0; reg < 5; ++reg)
     EXPECT_EQ(positionOf(whole, Threads - 1, reg), reg);
@@ -62,7 +83,7 @@ TEST(AxisMap, GivesEachThreadAllOfAnAxisThatIsNotDealt) {
 // 8 columns take four registers, which lie as in mma.m16n8k16.
 TEST(AxisMap, IsTheFragmentOfWgmma) {
   constexpr int N = 96;
-  AxisMap rows('r', 0), columns('c', 0);
+  AxisMap rows = AxisMap::rows(), columns = AxisMap::columns();
   ASSERT_EQ(rows.registers(64) * columns.registers(N), N / 2);
   for (unsigned thread = 0; thread < Threads; ++thread)
     for (int d = 0; d < N / 2; ++d) {
