@@ -94,15 +94,13 @@ Expected<> Call::allocateWorkspace(const CallOptions &options) {
   return {};
 }
 
-/// The launches that have work. A grid that only the device can count has -1
-/// points.
+/// The launches that may have work.
 std::vector<Call::Launch> Call::launches() const {
   std::vector<Launch> all;
   all.reserve(plan.launches.size());
   for (std::size_t i = 0; i < plan.launches.size(); ++i)
-    if (std::int64_t points = evaluation.points(i).value_or(-1))
-      evaluation.operands(i, buffers,
-                          all.emplace_back(Launch{i, points}).operands);
+    if (evaluation.points(i) != 0)
+      evaluation.operands(i, buffers, all.emplace_back(Launch{i}).operands);
   return all;
 }
 
@@ -142,13 +140,14 @@ Expected<> Call::launch(Gpu &gpu, Gpu::Queue &queue,
                         const CallOptions &options) {
   std::vector<GpuLaunch> all;
   all.reserve(plan.launches.size());
-  for (Launch &listed : launches()) {
-    GpuLaunch &launch = all.emplace_back(
-        nullptr, listed.points < 0 ? gpu.ampleBlocks() : listed.points,
-        std::move(listed.operands));
+  for (std::size_t i = 0; i < plan.launches.size(); ++i) {
+    std::int64_t points = evaluation.points(i).value_or(gpu.ampleBlocks());
+    if (points == 0)
+      continue;
+    GpuLaunch &launch = all.emplace_back(nullptr, points);
+    evaluation.operands(i, buffers, launch.operands);
     for (Alignment aligned = alignmentOf(launch.operands);;) {
-      ATTILE_ASSIGN(launch.kernel,
-                    code.kernel(listed.index, options.arch, aligned, gpu));
+      ATTILE_ASSIGN(launch.kernel, code.kernel(i, options.arch, aligned, gpu));
       std::optional<int> overrun =
           findOverrun(launch.kernel->image, launch.operands);
       if (!overrun)

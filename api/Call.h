@@ -41,7 +41,6 @@ public:
 
   struct Launch {
     std::size_t index;
-    std::int64_t points;
     std::vector<Operand> operands;
     const interpreter::Program *program = nullptr;
   };

@@ -106,8 +106,8 @@ public:
   }
 
   Expected<> schedule(std::string_view arch) {
-    std::optional<lowering::Target> target = lowering::findTarget(arch);
-    if (!target)
+    std::optional<lowering::Target> found = lowering::findTarget(arch);
+    if (!found)
       return fail(
           ErrorKind::Value,
           text::format(
@@ -117,17 +117,16 @@ public:
               arch.contains(':')
                   ? ", with the options :slots=N, :cache=MB and :rotate=0"
                   : ""));
+    target = *found;
     return diagnostics.check(
         withStackFor(launch,
-                     [&] { return lowering::schedule(launch, *target); }),
+                     [&] { return lowering::schedule(launch, target); }),
         launch);
   }
 
-  Expected<KernelImage> emit(std::string_view arch,
-                             std::string *llvmIr = nullptr) {
-    FailureOr<KernelImage> image = withStackFor(launch, [&] {
-      return nvptx::compile(launch, arch.substr(0, arch.find(':')), llvmIr);
-    });
+  Expected<KernelImage> emit(std::string *llvmIr = nullptr) {
+    FailureOr<KernelImage> image = withStackFor(
+        launch, [&] { return nvptx::compile(launch, target.arch, llvmIr); });
     if (failed(image))
       ATTILE_TRY(diagnostics.check(failure(), launch));
     return std::move(*image);
@@ -136,6 +135,8 @@ public:
   Diagnostics diagnostics;
   OwningOpRef<ModuleOp> module;
   tile::LaunchOp launch;
+  /// What it was scheduled for.
+  lowering::Target target;
 };
 
 } // namespace
@@ -284,7 +285,7 @@ Expected<const GpuKernel *> Specialization::kernel(std::size_t launch,
     if (!image) {
       ATTILE_TRY(lowering.optimize());
       ATTILE_TRY(lowering.schedule(target));
-      ATTILE_ASSIGN(image, lowering.emit(target));
+      ATTILE_ASSIGN(image, lowering.emit());
       cache.insert(digest, *image);
     }
     ATTILE_ASSIGN(kernel, gpu.load(std::move(*image)));
@@ -316,7 +317,7 @@ Expected<CompiledLaunch> Specialization::compile(std::size_t launch,
     result.description = lowering::describe(lowering.launch);
   }
   if (last >= Stage::Ptx) {
-    ATTILE_ASSIGN(KernelImage image, lowering.emit(arch, &result.llvm));
+    ATTILE_ASSIGN(KernelImage image, lowering.emit(&result.llvm));
     result.ptx = image.ptx;
     result.image = std::make_shared<KernelImage>(std::move(image));
   }

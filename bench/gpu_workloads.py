@@ -226,11 +226,11 @@ def linear() -> Contest:
     return Contest({"attile": lambda: kernel(x, weight)}, {"cuBLAS": lambda: x @ weight.T}, 2 * 8192**3)
 
 
-def other_kernel(name: str, *sizes: int, work: float) -> Contest:
+def other_kernel(name: str, *sizes: int, work: float, unit: str = "TFLOP/s") -> Contest:
     example = runpy.run_path(str(ROOT / "examples/other_kernels.py"))
     given, kernel = example["arguments"](name, *sizes), getattr(example["kernels"], name)
     compiled = torch.compile(example["IN_PYTORCH"][name])
-    return Contest({"attile": lambda: kernel(*given)}, {"torch.compile": lambda: compiled(*given)}, work)
+    return Contest({"attile": lambda: kernel(*given)}, {"torch.compile": lambda: compiled(*given)}, work, unit=unit)
 
 
 BOTH_PASSES: dict[str, Callable[[], Contest]] = {
@@ -264,6 +264,12 @@ FORWARD = BOTH_PASSES | {
     "block-sparse": lambda: other_kernel("block_sparse", 2, 4096, 16, 128, work=4 * 2**17 * 11 * 128**2),
     "rotary": lambda: other_kernel("rotary", 4, 4096, 16, 128, work=2 * 2**18 * 4096 * 128),
     "norm-linear": lambda: other_kernel("norm_linear", 2, 4096, 16, 128, work=6 * 8192 * 2048**2),
+    "by-hand": lambda: other_kernel("by_hand", 2, 8192, 16, 128, work=2 * 2**18 * 8192 * 128),
+    "token-sparse": lambda: other_kernel("token_sparse", 1, 4096, 64, 128, work=4 * 2**18 * 512 * 128),
+    "block-scores": lambda: other_kernel("block_scores", 2, 4096, 16, 128, work=2 * 2**17 * 4096 * 128),
+    "rotary-pairs": lambda: other_kernel("rotary_pairs", 4, 8192, 16, 128, work=4 * 2**26, unit="TB/s"),
+    "rms-norm": lambda: other_kernel("rms_norm", 2, 8192, 32, 128, work=4 * 2**26, unit="TB/s"),
+    "running-gates": lambda: other_kernel("running_gates", 4, 8192, 16, 128, work=6 * 2**26, unit="TB/s"),
 }
 BACKWARD = BOTH_PASSES | {"deterministic": deterministic}
 

@@ -77,9 +77,6 @@ bool isFragment(mlir::RankedTensorType tile);
 LayoutAttr layoutOf(mlir::MLIRContext *context, llvm::ArrayRef<AxisMap> maps,
                     bool isPartial = false);
 
-/// On an operation on a share: how many of its rows are not padding.
-constexpr llvm::StringLiteral RowsAttribute = "sched.rows";
-
 /// A matrix in shared memory is a row of panels, each this many bytes wide.
 constexpr int64_t PanelBytes = 128;
 /// A panel repeats its swizzle after this many bytes, and is aligned to them.

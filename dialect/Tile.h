@@ -13,6 +13,10 @@
 
 namespace attile::tile {
 
+constexpr int64_t MaxTileElements = int64_t{1} << 22;
+/// Bounds extents and ranges, so that an index plus a tile's size fits in i32.
+constexpr int64_t MaxIndex = (int64_t{1} << 31) - 2 * MaxTileElements;
+
 /// The shape of a tile; empty for a scalar.
 llvm::ArrayRef<int64_t> shapeOf(mlir::Type type);
 

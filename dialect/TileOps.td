@@ -287,12 +287,13 @@ def Tile_SoftmaxStepOp : Tile_Op<"softmax_step", [Pure, AttrSizedOperandSegments
     ```
 
     A row that has seen nothing has a shift of -inf. The weights are summed in
-    f32, and then rounded to their own type.
+    f32, and then rounded to their own type. If `rows` is given, the rows from
+    there on are padding, and their results may be anything.
   }];
   let arguments = (ins 2DTensorOf<[F32]>:$scores, 1DTensorOf<[F32]>:$shift,
                        1DTensorOf<[F32]>:$sum, Optional<2DTensorOf<[F32]>>:$acc,
                        Optional<2DTensorOf<[I1]>>:$keep, Optional<F32>:$scale,
-                       I32Attr:$limit);
+                       I32Attr:$limit, OptionalAttr<I64Attr>:$rows);
   let results = (outs Tile_Matrix:$weights, 1DTensorOf<[F32]>:$new_shift,
                       1DTensorOf<[F32]>:$new_sum, Optional<2DTensorOf<[F32]>>:$new_acc);
   let assemblyFormat = [{

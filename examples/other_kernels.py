@@ -36,33 +36,82 @@ def block_sparse(q: Tensor, k: Tensor, v: Tensor, blocks: Tensor, scale: float) 
 def rotary(q: Tensor, k: Tensor, v: Tensor, cos: Tensor, sin: Tensor, scale: float) -> Tensor:
     def rotated(x: Tensor) -> Tensor:
         low, high = x.transpose(1, 2).chunk(2, -1)
-        return torch.cat([low * cos - high * sin, low * sin + high * cos], -1)
+        return torch.cat([low * cos - high * sin, low * sin + high * cos], -1).transpose(1, 2)
 
-    tensors = rotated(q), rotated(k), v.transpose(1, 2)
-    return functional.scaled_dot_product_attention(*tensors, is_causal=True, scale=scale).transpose(1, 2)
+    return by_hand(rotated(q), rotated(k), v, scale)
 
 
 def norm_linear(x: Tensor, gain: Tensor, weight: Tensor) -> Tensor:
-    return functional.rms_norm(x, gain.shape, gain, 1e-6) @ weight.T
+    return rms_norm(x, gain) @ weight.T
+
+
+def by_hand(q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
+    tensors = (x.transpose(1, 2) for x in (q, k, v))
+    return functional.scaled_dot_product_attention(*tensors, is_causal=True, scale=scale).transpose(1, 2)
+
+
+def token_sparse(q: Tensor, k: Tensor, v: Tensor, picks: Tensor, scale: float) -> Tensor:
+    k, v = (x[torch.arange(len(x), device=x.device)[:, None, None], picks] for x in (k, v))
+    return functional.scaled_dot_product_attention(q, k, v, scale=scale)
+
+
+def block_scores(q: Tensor, k: Tensor) -> Tensor:
+    return (q.transpose(1, 2) @ k.permute(0, 2, 3, 1)).unflatten(3, (-1, 32)).amax(4)
+
+
+def rotary_pairs(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    even, odd, cos, sin = x[..., ::2], x[..., 1::2], cos[:, None], sin[:, None]
+    return torch.stack([even * cos - odd * sin, even * sin + odd * cos], -1).flatten(3)
+
+
+def rms_norm(x: Tensor, gain: Tensor) -> Tensor:
+    return functional.rms_norm(x, gain.shape, gain, 1e-6)
+
+
+def running_gates(gate: Tensor) -> Tensor:
+    return gate.unflatten(1, (-1, 64)).cumsum(2, dtype=torch.promote_types(gate.dtype, torch.float32)).flatten(1, 2)
 
 
 IN_PYTORCH: dict[str, Callable[..., Tensor]] = {
-    f.__name__: f for f in (gated_linear, block_sparse, rotary, norm_linear)
+    f.__name__: f
+    for f in (
+        *(gated_linear, block_sparse, rotary, norm_linear, by_hand),
+        *(token_sparse, block_scores, rotary_pairs, rms_norm, running_gates),
+    )
 }
 
 
 def arguments(name: str, batch: int, tokens: int, heads: int, dim: int) -> tuple[Any, ...]:
     q, k, v, noise = torch.randn(4, batch, tokens, heads, dim).bfloat16()
-    if name == "gated_linear":
-        return q, k, v, functional.logsigmoid(noise) / 16
-    if name == "block_sparse":
-        count = tokens // 128
-        return q, k, v, torch.rand(heads, count, count).argsort()[..., : 1 + count // 3].int(), dim**-0.5
-    if name == "rotary":
-        angles = torch.arange(tokens)[:, None] * 1e4 ** -torch.linspace(0, 1, dim // 2)
-        return q, k, v, angles.cos().bfloat16(), angles.sin().bfloat16(), dim**-0.5
-    features = heads * dim
-    return q.view(-1, features), torch.randn(features).bfloat16(), torch.randn(3 * features, features).bfloat16()
+    gate, scale, blocks = functional.logsigmoid(noise) / 16, dim**-0.5, tokens // 128
+    angles = torch.arange(tokens)[:, None] * 1e4 ** -torch.linspace(0, 1, dim // 2)
+    cos, sin = angles.cos().bfloat16(), angles.sin().bfloat16()
+    x, gain = q.flatten(2).flatten(0, 1), torch.randn(heads * dim).bfloat16()
+    makers: dict[str, Callable[[], tuple[Any, ...]]] = {
+        "gated_linear": lambda: (q, k, v, gate),
+        "block_sparse": lambda: (
+            q,
+            k,
+            v,
+            torch.rand(heads, blocks, blocks).argsort()[..., : 1 + blocks // 3].int(),
+            scale,
+        ),
+        "rotary": lambda: (q, k, v, cos, sin, scale),
+        "norm_linear": lambda: (x, gain, torch.randn(3 * len(gain), len(gain)).bfloat16()),
+        "by_hand": lambda: (q, k, v, scale),
+        "token_sparse": lambda: (
+            q,
+            k[:, :, 0],
+            v[:, :, 0],
+            torch.randint(tokens, (batch, tokens, tokens // 8)).int(),
+            scale,
+        ),
+        "block_scores": lambda: (q, k),
+        "rotary_pairs": lambda: (q, cos, sin),
+        "rms_norm": lambda: (x, gain),
+        "running_gates": lambda: (gate,),
+    }
+    return makers[name]()
 
 
 def main() -> int:

@@ -55,9 +55,8 @@ struct Interval {
   }
 };
 
-constexpr int64_t MaxTileElements = int64_t{1} << 22;
-/// Bounds extents and ranges, so that an index plus a tile's size fits in i32.
-constexpr int64_t MaxIndex = (int64_t{1} << 31) - 2 * MaxTileElements;
+using tile::MaxIndex;
+using tile::MaxTileElements;
 constexpr Interval Indices{-MaxIndex, MaxIndex};
 constexpr size_t MaxRank = 8;
 

@@ -185,7 +185,7 @@ SoftmaxStep softmaxStep(Emitter &e, Element type, const Number &scores,
   auto step = e.create<tile::SoftmaxStepOp>(
       logits.getType(), shift.ir.getType(), sum.ir.getType(),
       acc ? carried.getType() : Type(), logits, shift.ir, sum.ir, carried, mask,
-      Value(), limitOf(type));
+      Value(), limitOf(type), /*rows=*/nullptr);
   SoftmaxStep result{Number(step.getWeights()), Number(step.getNewShift()),
                      Number(step.getNewSum())};
   if (acc)

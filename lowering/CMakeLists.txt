@@ -5,6 +5,7 @@ attile_layer(attile-lowering MLIR UNITY
     GridOrder.cpp
     Intervals.cpp
     Layouts.cpp
+    Ordering.cpp
     PartitionBuffers.cpp
     PartitionExchange.cpp
     PartitionMemory.cpp

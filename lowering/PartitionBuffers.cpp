@@ -3,6 +3,8 @@
 
 #include "lowering/Partitioner.h"
 
+#include "dialect/Views.h"
+
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Iterators.h"
 
@@ -15,9 +17,9 @@ using sched::WarpsPerGroup;
 using tile::shapeOf;
 
 /// The part of a slot that holds this group's share of a tile of `shape`, or of
-/// the tile's transpose.
+/// the tile's transpose. The tile lies from `start` on.
 Value Partitioner::window(Emitter &emit, Slot slot, Shape shape,
-                          const Layout &layout, bool transposed) {
+                          const Layout &layout, bool transposed, Shape start) {
   SmallVector<int64_t> size, reach;
   Emitter::Values offsets;
   for (auto [axis, length] : llvm::zip_equal(layout, shape)) {
@@ -29,6 +31,10 @@ Value Partitioner::window(Emitter &emit, Slot slot, Shape shape,
   if (transposed) {
     std::ranges::reverse(reach);
     std::ranges::reverse(offsets);
+  }
+  for (auto [offset, end, first] : llvm::zip(offsets, reach, start)) {
+    offset = emit.add(offset, first);
+    end += first;
   }
   grow(slot.ring, reach);
   auto type = sched::WindowType::get(emit.getContext(), size,
@@ -165,6 +171,27 @@ void Partitioner::fillByConverter(const Conversion &conversion) {
     });
 }
 
+/// Whether threads read `whole` from rows of memory, and make it of nothing
+/// that lies in a layout already.
+bool Partitioner::comesFromRows(Value whole) const {
+  SetVector<Value> tiles;
+  tiles.insert(whole);
+  bool readsRows = false;
+  for (size_t next = 0; next < tiles.size(); ++next) {
+    if (!layouts.natural(tiles[next]).empty())
+      return false;
+    Operation *op = tiles[next].getDefiningOp();
+    if (isa<tile::LoadOp, tile::GatherOp>(op) && !routes.isCopied(op))
+      readsRows |= shapeOf(tiles[next].getType()).size() > 1 &&
+                   tile::isAligned(op->getOperand(0));
+    tiles.insert_range(
+        llvm::make_filter_range(op->getOperands(), [](Value operand) {
+          return isa<RankedTensorType>(operand.getType());
+        }));
+  }
+  return readsRows;
+}
+
 /// With a `user`, the tile is there only for that dot, in a ring that others
 /// share.
 Slot Partitioner::fillFromRegisters(Value whole, tile::DotOp user) {
@@ -172,12 +199,11 @@ Slot Partitioner::fillFromRegisters(Value whole, tile::DotOp user) {
   Shape shape = shapeOf(whole.getType());
   Layout layout = layouts.natural(whole);
   if (layout.empty())
-    layout = team.matrix(shape);
-  if (!llvm::all_of_zip(layout, shape,
-                        [&](const Axis &axis, int64_t size) {
-                          return team.padded(axis, size) % 16 == 0;
-                        }) ||
-      llvm::is_contained(shape, 1))
+    layout = comesFromRows(whole) ? team.spread(shape) : team.matrix(shape);
+  // The zeros must reach as far as a dot reads.
+  if (!llvm::all_of_zip(layout, shape, [&](const Axis &axis, int64_t size) {
+        return team.padded(axis, size) % 16 == 0;
+      }))
     layout = {team.rows(shape[0]), team.columns()};
   Value value = share(whole, layout);
 
@@ -286,13 +312,17 @@ Value Partitioner::makeDot(tile::DotOp op) {
   if (inRegisters)
     a = share(a, left);
   else
-    read.push_back(&buffer(bufferedTileOf(a)));
-  read.push_back(&buffer(bufferedTileOf(op.getB()), op));
+    read.push_back(&buffer(routes.bufferedTileOf(a)));
+  read.push_back(&buffer(routes.bufferedTileOf(op.getB()), op));
 
   Emitter emit(op);
   auto open = [&](Value operand, Buffered *buffered, const Layout &its) {
+    Value tile = untransposed(operand);
     return window(emit, buffered->slot, shapeOf(operand.getType()), its,
-                  operand != untransposed(operand));
+                  operand != tile,
+                  tile == routes.bufferedTileOf(operand)
+                      ? Shape()
+                      : tile.getDefiningOp<tile::ExtractOp>().getOffsets());
   };
   if (inRegisters)
     a = emit.select(insideTile(emit, op.getA().getType().getShape(), left, 1),

@@ -1,6 +1,6 @@
 // The Partitioner's operations that move elements between threads. Each writes
 // its tiles to one scratch buffer in row-major order, and reads back what it
-// needs; they differ only in the offsets that they read.
+// needs; they differ only in the positions that they read.
 
 #include "lowering/Partitioner.h"
 
@@ -9,11 +9,22 @@ using namespace attile;
 using namespace attile::lowering;
 using tile::shapeOf;
 
-Value Partitioner::rowMajor(Emitter &emit, ValueRange positions, Shape shape) {
+/// Rows that fill the banks a whole number of times are kept a little apart, or
+/// a warp's rows would all meet there.
+static int64_t pitchOf(Shape shape, Type element) {
+  constexpr int64_t Gap = 8;
+  bool fillsBanks =
+      shape.back() * sched::bytesOf(element) % sched::PanelBytes == 0;
+  return shape.back() + (shape.size() > 1 && fillsBanks ? Gap : 0);
+}
+
+static Value rowMajor(Emitter &emit, ValueRange positions, Shape shape,
+                      int64_t pitch) {
   Value offset = positions.front();
-  for (auto [position, size] :
-       llvm::drop_begin(llvm::zip_equal(positions, shape)))
-    offset = emit.add(emit.mul(offset, size), position);
+  for (size_t axis : llvm::seq<size_t>(1, shape.size()))
+    offset = emit.add(
+        emit.mul(offset, axis + 1 == shape.size() ? pitch : shape[axis]),
+        positions[axis]);
   return offset;
 }
 
@@ -36,16 +47,28 @@ Partitioner::Piece Partitioner::pieceOf(Value whole) {
 }
 
 /// Joins `parts` along `axis` in the scratch buffer, just before `at`. Then
-/// each element of `result` is read from the offset that `source` gives.
+/// each element of `result` is read from the position that `move` makes of its
+/// own, in the joined tile; or with no `move`, in their order.
 Value Partitioner::exchange(Operation *at, ArrayRef<Piece> parts, unsigned axis,
                             Type result, const Layout &layout,
-                            Addressing source) {
+                            function_ref<void(Emitter::Values &)> move) {
   SmallVector<int64_t> joined = parts.front().shape;
   for (const Piece &part : parts.drop_front())
     joined[axis] += part.shape[axis];
 
   Emitter emit(at);
-  int64_t count = ShapedType::getNumElements(joined), atOnce = count;
+  Shape from = move ? Shape(joined) : shapeOf(result);
+  bool keepsRows = from.back() == joined.back();
+  int64_t pitch = keepsRows && means.thrift == Thrift::None
+                      ? pitchOf(joined, getElementTypeOrSelf(result))
+                      : joined.back();
+  auto source = [&](Emitter::Values positions) {
+    if (move)
+      move(positions);
+    return rowMajor(emit, positions, from, keepsRows ? pitch : from.back());
+  };
+  int64_t count = llvm::product_of(llvm::drop_end(joined)) * pitch,
+          atOnce = count;
   int64_t size = sched::bytesOf(getElementTypeOrSelf(result));
   int64_t warps = team.groups * sched::WarpsPerGroup;
   if (!scratch)
@@ -75,7 +98,7 @@ Value Partitioner::exchange(Operation *at, ArrayRef<Piece> parts, unsigned axis,
       Value offsets = inBuffer(offsetsOf(
           emit, part.shape, part.layout, [&](Emitter::Values positions) {
             positions[axis] = emit.add(positions[axis], start);
-            return rowMajor(emit, positions, joined);
+            return rowMajor(emit, positions, joined, pitch);
           }));
       once(emit, part.layout, [&] {
         sched::ScatterOp::create(emit, part.share, scratch, slot.index,
@@ -98,13 +121,9 @@ Value Partitioner::exchange(Operation *at, ArrayRef<Piece> parts, unsigned axis,
 /// The elements of `piece`, in their order, as a tile of `shape`.
 Value Partitioner::relay(Operation *at, const Piece &piece, Shape shape,
                          const Layout &layout) {
-  Emitter emit(at);
   return exchange(
       at, piece, 0,
-      RankedTensorType::get(shape, getElementTypeOrSelf(piece.share)), layout,
-      [&](const Emitter::Values &positions) {
-        return rowMajor(emit, positions, shape);
-      });
+      RankedTensorType::get(shape, getElementTypeOrSelf(piece.share)), layout);
 }
 
 /// The share of `whole` in a layout that it is not made in.
@@ -122,23 +141,17 @@ Value Partitioner::convert(Value whole, const Layout &layout) {
 
 Value Partitioner::makeExtract(tile::ExtractOp op, const Layout &layout) {
   Emitter emit(op);
-  return exchange(
-      op, pieceOf(op.getSource()), 0, op.getType(), layout,
-      [&](Emitter::Values positions) {
-        positions.resize(op.getOffsets().size(), emit.i32(0));
-        for (auto [position, offset, step] :
-             llvm::zip_equal(positions, op.getOffsets(), op.getSteps()))
-          position = emit.add(emit.mul(position, step), offset);
-        return rowMajor(emit, positions, op.getSource().getType().getShape());
-      });
+  return exchange(op, pieceOf(op.getSource()), 0, op.getType(), layout,
+                  [&](Emitter::Values &positions) {
+                    positions.resize(op.getOffsets().size(), emit.i32(0));
+                    for (auto [position, offset, step] : llvm::zip_equal(
+                             positions, op.getOffsets(), op.getSteps()))
+                      position = emit.add(emit.mul(position, step), offset);
+                  });
 }
 
 Value Partitioner::makeConcat(tile::ConcatOp op, const Layout &layout) {
-  Emitter emit(op);
   auto parts = llvm::map_to_vector<2>(
       op.getParts(), [&](Value part) { return pieceOf(part); });
-  return exchange(op, parts, op.getAxis(), op.getType(), layout,
-                  [&](const Emitter::Values &positions) {
-                    return rowMajor(emit, positions, op.getType().getShape());
-                  });
+  return exchange(op, parts, op.getAxis(), op.getType(), layout);
 }

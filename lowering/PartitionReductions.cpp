@@ -125,11 +125,11 @@ void Partitioner::makeSoftmaxStep(tile::SoftmaxStepOp op) {
   SmallVector<Type> types;
   for (Value result : op.getResults())
     types.push_back(typeOf(result, layouts.natural(result)));
-  auto step =
-      tile::SoftmaxStepOp::create(emit, types, scores, shift, sum, acc,
-                                  /*keep=*/Value(), scale, op.getLimit());
+  auto step = tile::SoftmaxStepOp::create(emit, types, scores, shift, sum, acc,
+                                          /*keep=*/Value(), scale,
+                                          op.getLimit(), /*rows=*/nullptr);
   if (shape[0] < shapeOf(scores.getType())[0])
-    step->setAttr(sched::RowsAttribute, emit.getI64IntegerAttr(shape[0]));
+    step.setRows(shape[0]);
   for (auto [whole, made] : llvm::zip_equal(op.getResults(), step.getResults()))
     shares[whole][layouts.natural(whole)] = made;
 }

@@ -89,10 +89,9 @@ private:
   Value makeConcat(tile::ConcatOp op, const Layout &layout);
   Value exchange(mlir::Operation *at, llvm::ArrayRef<Piece> parts,
                  unsigned axis, mlir::Type result, const Layout &layout,
-                 Addressing source);
+                 llvm::function_ref<void(Emitter::Values &)> move = {});
   Value offsetsOf(Emitter &emit, Shape shape, const Layout &layout,
                   Addressing address);
-  static Value rowMajor(Emitter &emit, mlir::ValueRange positions, Shape shape);
 
   // PartitionMemory.cpp: loads and stores.
   static void clip(Emitter &emit, tile::AccessOpInterface access,
@@ -112,9 +111,10 @@ private:
   Buffered &buffer(Value whole, tile::DotOp user = {});
   Slot fillByCopies(Value whole);
   void fillByConverter(const Conversion &conversion);
+  bool comesFromRows(Value whole) const;
   Slot fillFromRegisters(Value whole, tile::DotOp user);
   Value window(Emitter &emit, Slot slot, Shape shape, const Layout &layout,
-               bool transposed = false);
+               bool transposed = false, Shape start = {});
   void guardBuffers();
 
   tile::GridOp grid;

@@ -1,6 +1,7 @@
 #include "lowering/Routes.h"
 
 #include "dialect/Views.h"
+#include "lowering/Ordering.h"
 
 #include "mlir/IR/Matchers.h"
 
@@ -13,17 +14,21 @@ Value lowering::untransposed(Value operand) {
   return transpose ? transpose.getSource() : operand;
 }
 
-Value lowering::bufferedTileOf(Value operand) {
+Value Routes::bufferedTileOf(Value operand) const {
   Value tile = untransposed(operand);
   auto part = tile.getDefiningOp<tile::ExtractOp>();
-  if (!part || !isa_and_present<tile::LoadOp, tile::ConcatOp, arith::ExtFOp>(
-                   part.getSource().getDefiningOp()))
+  if (!part || means.thrift >= Thrift::OneBuffer ||
+      !isa_and_present<tile::LoadOp, tile::ConcatOp, arith::ExtFOp>(
+          part.getSource().getDefiningOp()))
     return tile;
-  // A dot sums over 16 at a time, and past the part it would not find zeros.
-  for (auto [size, whole, offset, step] : llvm::zip_equal(
+  // A part starts where the swizzle does. A dot sums over 16 at a time, and
+  // past the part it would not find zeros.
+  std::array<int64_t, 2> starts{
+      16, sched::PanelBytes / sched::bytesOf(getElementTypeOrSelf(tile))};
+  for (auto [size, whole, offset, step, start] : llvm::zip_equal(
            tile::shapeOf(tile.getType()), part.getSource().getType().getShape(),
-           part.getOffsets(), part.getSteps()))
-    if (offset != 0 || step != 1 || (size != whole && size % 16 != 0))
+           part.getOffsets(), part.getSteps(), starts))
+    if (offset % start != 0 || step != 1 || (size != whole && size % 16 != 0))
       return tile;
   return part.getSource();
 }
@@ -49,18 +54,6 @@ SmallVector<tile::LoadOp> lowering::piecesOf(Value tile) {
 
 static bool isInLoop(Operation *op) {
   return op->getParentOfType<LoopLikeOpInterface>() != nullptr;
-}
-
-bool lowering::needsOrdering(Value view) {
-  int accesses = 0;
-  bool onlyAdds = true;
-  for (Operation *user : tile::accessesOf(view)) {
-    accesses += isInLoop(user) ? 2 : 1;
-    auto store = dyn_cast<tile::StoreOp>(user);
-    auto scatter = dyn_cast<tile::ScatterOp>(user);
-    onlyAdds &= (store && store.getAdd()) || (scatter && scatter.getAdd());
-  }
-  return tile::isWritten(view) && accesses > 1 && !onlyAdds;
 }
 
 static int64_t elementBytes(tile::AccessOpInterface access) {
@@ -183,7 +176,7 @@ void Routes::routeOperands(tile::GridOp grid, const Layouts &layouts) {
   // A left operand that outlives a step holds its registers all through the
   // loop.
   constexpr int64_t MostHeldBytes = 192;
-  auto isHeld = [](tile::DotOp dot) {
+  auto isHeld = [&](tile::DotOp dot) {
     auto loop = dot->getParentOfType<LoopLikeOpInterface>();
     return loop && loop.isDefinedOutsideOfLoop(bufferedTileOf(dot.getA()));
   };

@@ -15,15 +15,9 @@ constexpr int64_t ReservedBytes = 1024;
 
 /// The tile that a dot's operand is, or is the transpose of.
 mlir::Value untransposed(mlir::Value operand);
-/// The tile whose buffer holds a dot's operand. The leading part of a loaded
-/// tile needs no buffer of its own.
-mlir::Value bufferedTileOf(mlir::Value operand);
 
 /// The loads that `tile` consists of: itself, or those that it stacks.
 llvm::SmallVector<tile::LoadOp> piecesOf(mlir::Value tile);
-
-/// Whether two accesses of one grid point to `view` might meet, one a store.
-bool needsOrdering(mlir::Value view);
 
 /// How much speed is given up so that the buffers fit in shared memory.
 enum class Thrift : uint8_t {
@@ -67,6 +61,9 @@ public:
   /// The conversion that makes this operand, or reads this copied tile; or
   /// null.
   const Conversion *conversionOf(mlir::Value tile) const;
+  /// The tile whose buffer holds a dot's operand. A part of a loaded tile
+  /// seldom needs a buffer of its own.
+  mlir::Value bufferedTileOf(mlir::Value operand) const;
   bool readsLeftFromBuffer(tile::DotOp dot) const {
     return leftInBuffer.contains(dot);
   }

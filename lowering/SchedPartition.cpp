@@ -1,5 +1,6 @@
 // Walks a grid's body for the Partitioner, and retypes its control flow.
 
+#include "lowering/Ordering.h"
 #include "lowering/Partitioner.h"
 #include "lowering/Passes.h"
 

@@ -117,8 +117,9 @@ private:
                   llvm::ArrayRef<Register> own);
   Registers forEachRun(tile::AccessOpInterface access, mlir::Type tile,
                        bool inWords, RunAccess act);
-  Registers forEachElement(mlir::Operation *op, Value view, Value valid,
-                           mlir::ValueRange indices, RunAccess act);
+  int64_t runOf(Value view, mlir::ValueRange indices) const;
+  Registers forEachRun(mlir::Operation *op, Value view, Value valid,
+                       mlir::ValueRange indices, bool inWords, RunAccess act);
   void emit(tile::ExtentOp op);
   void emit(tile::LoadOp op);
   void emit(tile::StoreOp op);

@@ -2,11 +2,12 @@
 // predicated on its position being valid and inside its tensor.
 
 #include "backends/nvptx/Codegen.h"
+#include "backends/nvptx/IndexTiles.h"
 #include "dialect/Views.h"
 
-#include "llvm/Analysis/ValueTracking.h"
-#include "llvm/IR/Module.h"
 #include "llvm/Support/FormatVariadic.h"
+
+#include <numeric>
 
 using namespace llvm;
 using namespace attile;
@@ -144,8 +145,7 @@ Registers Codegen::forEachRun(tile::AccessOpInterface access, mlir::Type tile,
   // A run must be aligned, and wholly valid or not at all.
   Register ends = thread.CreateOr(scalar(access.getIndices().back()),
                                   scalar(access.getStops().back()));
-  if (computeKnownBits(ends, module.getDataLayout()).countMinTrailingZeros() >=
-      Log2_64(length))
+  if (isMultipleOf(thread, ends, length))
     return inRunsOf(length);
   return thread.branch(
       thread.CreateIsNotNull(thread.CreateAnd(ends, length - 1)),
@@ -153,32 +153,74 @@ Registers Codegen::forEachRun(tile::AccessOpInterface access, mlir::Type tile,
       /*isRare=*/true);
 }
 
-/// Calls `act` on each element of a gather or a scatter, and reports one index
-/// along each axis that is outside the tensor.
-Registers Codegen::forEachElement(mlir::Operation *op, Value view, Value valid,
-                                  mlir::ValueRange indices, RunAccess act) {
-  View words = viewOf(view);
+/// How many elements of a gather or a scatter always lie side by side.
+int64_t Codegen::runOf(Value view, mlir::ValueRange indices) const {
+  if (!tile::isAligned(view))
+    return 1;
+  int64_t length = nvptx::runOf(registers(indices.back()),
+                                WidestAccess / sched::bytesOf(elementOf(view)));
+  for (Value tile : drop_end(indices))
+    for (auto [number, index] : drop_begin(enumerate(registers(tile))))
+      if (index != registers(tile)[number - 1])
+        length = std::gcd<int64_t>(length, number);
+  return length;
+}
 
-  Registers given, worst(indices.size(), thread.i32(0));
-  Registers isBad(indices.size(), thread.getFalse());
-  for (auto [number, isValid] : enumerate(registers(valid))) {
-    Register address = words.address, isInside = isValid;
-    for (auto [axis, tile] : enumerate(indices)) {
-      Register index = registers(tile)[number];
-      Register fits = thread.CreateICmpULT(index, words.extents[axis]);
-      Register fails = thread.CreateAnd(isValid, thread.CreateNot(fits));
-      worst[axis] = thread.CreateSelect(fails, index, worst[axis]);
-      isBad[axis] = thread.CreateOr(fails, isBad[axis]);
-      isInside = thread.CreateAnd(isInside, fits);
-      address = advance(thread, view, address, index, words.strides[axis]);
+/// Calls `act` on the runs of a gather or a scatter, as above, and reports one
+/// index along each axis that is outside the tensor.
+Registers Codegen::forEachRun(mlir::Operation *op, Value view, Value valid,
+                              mlir::ValueRange indices, bool inWords,
+                              RunAccess act) {
+  View words = viewOf(view);
+  const Registers &validity = registers(valid);
+  size_t rank = indices.size();
+  // Gives each axis's bad index and whether it has one, and then the elements.
+  auto inRunsOf = [&](int64_t length) {
+    Registers given(rank, thread.i32(0)), ends = words.extents;
+    given.append(rank, thread.getFalse());
+    if (length > 1)
+      ends.back() = thread.CreateAnd(ends.back(), thread.i32(-length));
+    for (int64_t number = 0; number < std::ssize(validity); number += length) {
+      Register address = words.address, isInside = validity[number];
+      for (auto [axis, tile] : enumerate(indices)) {
+        Register index = registers(tile)[number];
+        Register fits = thread.CreateICmpULT(index, ends[axis]);
+        Register fails =
+            thread.CreateAnd(validity[number], thread.CreateNot(fits));
+        given[axis] = thread.CreateSelect(fails, index, given[axis]);
+        given[rank + axis] = thread.CreateOr(fails, given[rank + axis]);
+        isInside = thread.CreateAnd(isInside, fits);
+        address = advance(thread, view, address, index, words.strides[axis]);
+      }
+      given.append(act(address, isInside, number, length));
     }
-    given.append(act(address, isInside, static_cast<int64_t>(number), 1));
+    // Of a run that the extent cuts, the first index outside is the extent.
+    if (length > 1)
+      given[rank - 1] = thread.CreateBinaryIntrinsic(
+          Intrinsic::umax, given[rank - 1], words.extents.back());
+    return given;
+  };
+
+  // A run must be aligned, and wholly valid or not at all.
+  int64_t length = inWords ? runOf(view, indices) : 1;
+  Register isBroken = thread.getFalse();
+  for (auto [number, index] : enumerate(registers(indices.back()))) {
+    if (number % length != 0 && validity[number] != validity[number - 1])
+      isBroken = thread.CreateOr(
+          thread.CreateXor(validity[number], validity[number - 1]), isBroken);
+    else if (number % length == 0 && !isMultipleOf(thread, index, length))
+      isBroken = thread.CreateOr(
+          thread.CreateIsNotNull(thread.CreateAnd(index, length - 1)),
+          isBroken);
   }
-  for (size_t axis : seq(indices.size()))
-    check(thread.CreateNot(isBad[axis]), op->getLoc(), ErrorKind::Index,
+  Registers given = thread.branch(
+      isBroken, [&] { return inRunsOf(1); }, [&] { return inRunsOf(length); },
+      /*isRare=*/true);
+  for (size_t axis : seq(rank))
+    check(thread.CreateNot(given[rank + axis]), op->getLoc(), ErrorKind::Index,
           tile::outsideFormat("index {}", view, axis),
-          {worst[axis], words.extents[axis]});
-  return given;
+          {given[axis], words.extents[axis]});
+  return Registers(drop_begin(given, 2 * rank));
 }
 
 void Codegen::emit(tile::ExtentOp op) {
@@ -197,11 +239,18 @@ void Codegen::emit(tile::LoadOp op) {
 }
 
 void Codegen::emit(tile::GatherOp op) {
-  define(op, forEachElement(
-                 op, op.getView(), op.getValid(), op.getIndices(),
-                 [&](Register address, Register valid, int64_t, int64_t count) {
-                   return load(thread, op.getView(), address, valid, count);
-                 }));
+  define(op,
+         forEachRun(
+             op, op.getView(), op.getValid(), op.getIndices(), /*inWords=*/true,
+             [&](Register address, Register valid, int64_t, int64_t count) {
+               return load(thread, op.getView(), address, valid, count);
+             }));
+}
+
+template <typename OpT>
+static bool writesWords(const Thread &thread, OpT op) {
+  return !op.getAdd() ||
+         (thread.capability >= 90 && elementOf(op.getView()).isF32());
 }
 
 /// Writes the runs of a store or a scatter, from the one thread that owns each.
@@ -218,13 +267,12 @@ static auto writerOf(Thread &thread, OpT op, const Registers &elements) {
 }
 
 void Codegen::emit(tile::StoreOp op) {
-  forEachRun(op, op.getValue().getType(),
-             !op.getAdd() ||
-                 (thread.capability >= 90 && elementOf(op.getView()).isF32()),
+  forEachRun(op, op.getValue().getType(), writesWords(thread, op),
              writerOf(thread, op, registers(op.getValue())));
 }
 
 void Codegen::emit(tile::ScatterOp op) {
-  forEachElement(op, op.getView(), op.getValid(), op.getIndices(),
-                 writerOf(thread, op, registers(op.getValue())));
+  forEachRun(op, op.getView(), op.getValid(), op.getIndices(),
+             writesWords(thread, op),
+             writerOf(thread, op, registers(op.getValue())));
 }

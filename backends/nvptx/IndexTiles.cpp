@@ -5,6 +5,8 @@
 #include "llvm/IR/PatternMatch.h"
 #include "llvm/Support/KnownBits.h"
 
+#include <numeric>
+
 using namespace llvm;
 using namespace llvm::PatternMatch;
 using namespace attile;
@@ -71,6 +73,29 @@ static uint64_t splitSum(Register sum, Registers &terms, unsigned depth = 4) {
   }
   uint64_t first = splitSum(a, terms, depth - 1);
   return first + splitSum(b, terms, depth - 1);
+}
+
+int64_t nvptx::runOf(const Registers &indices, int64_t most) {
+  // A run ends wherever an index is not the one before plus one.
+  int64_t length = std::gcd(most, std::ssize(indices));
+  for (int64_t number : seq<int64_t>(1, std::ssize(indices))) {
+    Registers terms, before;
+    if (splitSum(indices[number], terms) !=
+            splitSum(indices[number - 1], before) + 1 ||
+        terms != before)
+      length = std::gcd(length, number);
+  }
+  return length;
+}
+
+bool nvptx::isMultipleOf(Thread &thread, Register index, int64_t length) {
+  Registers terms;
+  return splitSum(index, terms) % length == 0 &&
+         all_of(terms, [&](Register term) {
+           return computeKnownBits(term,
+                                   thread.GetInsertBlock()->getDataLayout())
+                      .countMinTrailingZeros() >= Log2_64(length);
+         });
 }
 
 /// A step that sets only bits that the base lacks is an `or`, and so can be

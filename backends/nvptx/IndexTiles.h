@@ -24,6 +24,12 @@ Registers compareIndices(Thread &thread, llvm::CmpInst::Predicate predicate,
 Registers intersectBounds(Thread &thread, const Registers &a,
                           const Registers &b);
 
+/// The longest power of two, up to `most`, such that `indices` are runs of that
+/// many consecutive ones.
+int64_t runOf(const Registers &indices, int64_t most);
+/// Whether `index` is sure to be a multiple of the power of two `length`.
+bool isMultipleOf(Thread &thread, Register index, int64_t length);
+
 } // namespace attile::nvptx
 
 #endif // ATTILE_BACKENDS_NVPTX_INDEXTILES_H

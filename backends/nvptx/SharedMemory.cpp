@@ -5,6 +5,7 @@
 // the copy engine and the tensor cores.
 
 #include "backends/nvptx/Codegen.h"
+#include "backends/nvptx/IndexTiles.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -221,13 +222,27 @@ static Register elementAt(Thread &thread, Register slot, Register offset,
       slot, thread.CreateMul(offset, thread.i32(sched::bytesOf(element))));
 }
 
+/// How many elements at `offsets` one access can take.
+static int64_t alignedRunOf(Thread &thread, const Registers &offsets,
+                            mlir::Type element) {
+  int64_t length = runOf(offsets, ChunkBytes / sched::bytesOf(element));
+  for (int64_t number = 0; number < std::ssize(offsets); number += length)
+    while (!isMultipleOf(thread, offsets[number], length))
+      length /= 2;
+  return length;
+}
+
 void Codegen::emit(sched::GatherOp op) {
   mlir::Type element = getElementTypeOrSelf(op.getType());
   Register slot = slotAt(op.getRing(), op.getSlot());
-  Registers gathered;
-  for (Register offset : registers(op.getOffsets()))
+  Registers offsets = registers(op.getOffsets()), gathered;
+  int64_t length = alignedRunOf(thread, offsets, element);
+  while (gathered.size() < offsets.size()) {
+    Register offset = offsets[gathered.size()];
     gathered.append(read(thread, elementAt(thread, slot, offset, element),
-                         thread.CreateIsNotNeg(offset), element, 1, false));
+                         thread.CreateIsNotNeg(offset), element, length,
+                         false));
+  }
   if (group && element == op.getType())
     gathered.front() = thread.uniform(gathered.front());
   define(op, gathered);
@@ -239,9 +254,11 @@ void Codegen::emit(sched::ScatterOp op) {
   Register owns =
       group ? thread.isFirstWith(Frame(op.getValue().getType()).threadMask())
             : leads();
-  for (auto [value, offset] :
-       zip_equal(registers(op.getValue()), registers(op.getOffsets())))
-    write(thread, elementAt(thread, slot, offset, element),
-          thread.CreateAnd(thread.CreateIsNotNeg(offset), owns), element, value,
+  const Registers &offsets = registers(op.getOffsets());
+  int64_t length = alignedRunOf(thread, offsets, element);
+  for (int64_t number = 0; number < std::ssize(offsets); number += length)
+    write(thread, elementAt(thread, slot, offsets[number], element),
+          thread.CreateAnd(thread.CreateIsNotNeg(offsets[number]), owns),
+          element, ArrayRef(registers(op.getValue())).slice(number, length),
           false);
 }

@@ -234,9 +234,9 @@ bool Codegen::postpone(mlir::Operation *op) {
 /// How many of a thread's rows are more than padding in some thread.
 static int64_t usedRows(tile::SoftmaxStepOp op) {
   Frame frame(op.getShift().getType());
-  auto rows = op->getAttrOfType<mlir::IntegerAttr>(sched::RowsAttribute);
   return count_if(seq(frame.size()), [&](int64_t number) {
-    return !rows || frame.map(0).registerPart(number) < rows.getInt();
+    return std::cmp_less(frame.map(0).registerPart(number),
+                         op.getRows().value_or(tile::MaxIndex));
   });
 }
 

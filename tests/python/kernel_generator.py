@@ -412,15 +412,17 @@ class Generator:
             count = self.pick([n for n in (2, 3, 4) if stored[0] % n == 0] or [1])
             return f"concat([{', '.join(self.load((stored[0] // count, stored[1]), dtype) for _ in range(count))}], 0)"
 
-        def front():
-            return f"{self.load((stored[0], stored[1] + self.pick([8, 16, 64])), dtype)}[:, :{stored[1]}]"
+        def part():
+            top, left = self.pick([0, 0, 0, 8, 16, 64]), self.pick([0, 0, 32, 64, 64, 128])
+            whole = self.load((top + stored[0], left + stored[1] + self.pick([0, 8, 16, 64])), dtype)
+            return f"{whole}[{top}:, {left}:{left + stored[1]}]"
 
         def widened():
             return f"{self.load(stored, self.pick(['i8', 'f8e4m3', 'f8e5m2', 'f32']))}.to({dtype})"
 
         is_transposed = self.chance(0.4)
         stored = shape[::-1] if is_transposed else shape
-        loaded = [12, lambda: self.load(stored, dtype), 1, pages, 1, front, 1, widened]
+        loaded = [12, lambda: self.load(stored, dtype), 1, pages, 2, part, 1, widened]
         if self.chance(0.1) or self.oddly(0.6):
             return self.tile(stored, dtype, depth) + ".T" * is_transposed
         return self.let(self.one_of(*loaded), stored, dtype) + ".T" * is_transposed

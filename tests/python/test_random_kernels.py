@@ -11,12 +11,14 @@ from kernel_generator import Generator
 from kernel_shrinker import shrunk
 from support import Backend
 
-CASES = {Backend("interpreter"): 200, Backend("schedule"): 40, Backend("simulator"): 4, Backend("gpu"): 20}
-CASES |= {Backend("schedule", "sm_80"): 20, Backend("simulator", "sm_80"): 4, Backend("gpu", "sm_80"): 20}
+# The simulator is slow, so it takes a few kernels that between them reach every route.
+SEEDS = {Backend("interpreter"): range(200), Backend("schedule"): range(40), Backend("schedule", "sm_80"): range(20)}
+for arch in "sm_90a", "sm_80":
+    SEEDS |= {Backend("simulator", arch): range(14, 18), Backend("gpu", arch): range(20)}
 HARD = re.findall(
     r"(?s)@kernel\ndef (\w+)(.*?\n)(?=\n\n|\Z)", Path(__file__).with_name("hard_kernels.tile").read_text()
 )
-# What the first kernels must reach between them, as it shows in the IR or the PTX.
+# What the simulator's kernels must reach, as it shows in the IR or the PTX.
 ROUTES = {
     "a copy in": "cp.async.bulk.tensor.2d.shared",
     "a copy out": "bulk_group",
@@ -29,7 +31,7 @@ ROUTES = {
 def pytest_generate_tests(metafunc):
     if metafunc.function is test_any_kernel:
         given = metafunc.config.getoption("cases")
-        cases = [where.param(seed) for where, count in CASES.items() for seed in range(given or count)]
+        cases = [where.param(seed) for where, seeds in SEEDS.items() for seed in (range(given) if given else seeds)]
         metafunc.parametrize(("where", "seed"), cases)
 
 
@@ -48,7 +50,7 @@ LARGE = "operands_fit_only_one_at_a_time", "an_exchange_outgrows_shared_memory",
 
 @pytest.mark.parametrize(
     ("where", "name"),
-    [where.param(name) for where in CASES for name, _ in HARD if where.name != "simulator" or name not in LARGE],
+    [where.param(name) for where in SEEDS for name, _ in HARD if where.name != "simulator" or name not in LARGE],
 )
 def test_a_hard_kernel(where, name):
     hard(name).check(where)
@@ -61,7 +63,7 @@ def test_any_kernel_assembles(tmp_path, seed, arch):
 
 
 def test_the_kernels_reach_the_fast_routes():
-    compiled = [Case.draw(seed).compile("sm_90a") for seed in range(CASES[Backend("simulator")])]
+    compiled = [Case.draw(seed).compile("sm_90a") for seed in SEEDS[Backend("simulator")]]
     text = "".join(one.sched + one.ptx for one in compiled)
     assert [route for route, sign in ROUTES.items() if sign not in text] == []
 
@@ -78,7 +80,7 @@ def test_a_miscompile_would_be_noticed(old, new):
             return True
         return False
 
-    seeds = (seed for seed in range(CASES[Backend("interpreter")]) if old in Generator(f"{seed}.0").source)
+    seeds = (seed for seed in SEEDS[Backend("interpreter")] if old in Generator(f"{seed}.0").source)
     assert any(is_noticed(Case.draw(seed)) for seed in seeds)
 
 
