@@ -51,18 +51,19 @@ AxisMap AxisMap::join(const AxisMap &outer, const AxisMap &inner,
 }
 
 /// The maps that `#sched.layout` has names for.
-static const std::array<std::pair<StringRef, AxisMap>, 3> NamedMaps{
-    {{"r", AxisMap::rows()}, {"c", AxisMap::columns()}, {"-", AxisMap()}}};
+static std::array<std::pair<StringRef, AxisMap>, 3> namedMaps() {
+  return {{{"r", AxisMap::rows()}, {"c", AxisMap::columns()}, {"-", {}}}};
+}
 
 static AxisMap mapCalled(StringRef word) {
-  for (const auto &[name, map] : NamedMaps)
+  for (const auto &[name, map] : namedMaps())
     if (name == word)
       return map;
   return AxisMap(word);
 }
 
 static StringRef nameOf(const AxisMap &wanted) {
-  for (const auto &[name, map] : NamedMaps)
+  for (const auto &[name, map] : namedMaps())
     if (map == wanted)
       return name;
   return wanted.pattern();

@@ -37,7 +37,8 @@ static Value reduce(Emitter &emit, tile::Reduction kind, Value share,
 /// Lanes that would end with the same results may as well divide them, which
 /// halves their shuffles at each step. Gives `lanes` to the axes that have
 /// room.
-static void dealOut(Team team, AxisMap lanes, Shape shape, Layout &layout) {
+static void dealOut(Team team, const AxisMap &lanes, Shape shape,
+                    Layout &layout) {
   for (char bit : lanes.pattern()) {
     for (auto [axis, size] : llvm::reverse(llvm::zip_equal(layout, shape))) {
       Axis wider{AxisMap(axis.map.pattern().str() + bit), axis.isSplit};

@@ -1,11 +1,13 @@
 // Rewrites what a GPU lacks in terms of what it has: products of f32 and of
-// 8-bit floats as 16-bit products.
+// 8-bit floats as 16-bit products, and long running sums as short ones.
 
 #include "lowering/Emitter.h"
 #include "lowering/Passes.h"
 #include "lowering/Routes.h"
 
 #include "llvm/ADT/TypeSwitch.h"
+
+#include <numeric>
 
 using namespace mlir;
 using namespace attile;
@@ -110,6 +112,42 @@ static void chooseRounding(tile::LaunchOp launch) {
     });
 }
 
+/// A warp takes the whole of a running sum. If there are too few to go round,
+/// each is cut into parts, which then add the totals of those before them.
+static void cutLongCumsum(tile::CumsumOp op) {
+  constexpr int64_t Warps = 16, Long = 1024;
+  RankedTensorType type = op.getType();
+  unsigned axis = op.getAxis();
+  int64_t length = type.getDimSize(axis), parts = std::gcd(length, Warps);
+  if (length <= Long || parts == 1 || type.getNumElements() >= Warps * length)
+    return;
+  auto withAxes = [&](ArrayRef<int64_t> sizes) -> RankedTensorType {
+    SmallVector<int64_t> shape(type.getShape());
+    shape.insert(shape.erase(shape.begin() + axis), sizes.begin(), sizes.end());
+    return type.clone(shape);
+  };
+  Emitter emit(op);
+  Value cut = tile::ReshapeOp::create(emit, withAxes({parts, length / parts}),
+                                      op.getSource());
+  Value totals = tile::ReduceOp::create(emit, withAxes(parts),
+                                        tile::Reduction::Sum, cut, axis + 1);
+  totals = tile::ExtractOp::create(emit, withAxes(parts - 1), totals,
+                                   SmallVector<int64_t>(type.getRank(), 0),
+                                   SmallVector<int64_t>(type.getRank(), 1));
+  Value before = tile::ConcatOp::create(
+      emit, withAxes(parts), ValueRange{emit.zero(withAxes(1)), totals}, axis);
+  before = tile::CumsumOp::create(emit, before.getType(), before, axis);
+  before = tile::BroadcastOp::create(
+      emit, cut.getType(),
+      tile::ReshapeOp::create(emit, withAxes({parts, 1}), before));
+  Value sums = tile::CumsumOp::create(emit, cut.getType(), cut, axis + 1);
+  sums = isa<FloatType>(type.getElementType())
+             ? emit.binary<arith::AddFOp>(sums, before)
+             : emit.add(sums, before);
+  op.replaceAllUsesWith(tile::ReshapeOp::create(emit, type, sums).getResult());
+  op.erase();
+}
+
 namespace {
 struct TileDecompose : lowering::impl::TileDecomposePassBase<TileDecompose> {
   using Base::Base;
@@ -123,6 +161,7 @@ struct TileDecompose : lowering::impl::TileDecomposePassBase<TileDecompose> {
       else if (width == 8 && (portable || !isNativelyNarrow(dot)))
         widenNarrowDot(dot);
     });
+    getOperation().walk(cutLongCumsum);
     getOperation().walk([](Operation *op) {
       if (isa<tile::PrintOp>(op))
         emitRemark(op->getLoc())

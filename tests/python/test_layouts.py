@@ -40,6 +40,8 @@ MOVES = [
     ("x.reshape((4, 32, 128)).sum(1)", "4, 128", True),
     ("x.reshape((4, 2, 16, 128)).permute(1, 0, 2, 3).reshape((128, 128)).sum(0)", "128", True),
     ("x.cumsum(0)", "128, 128", True),
+    ("x.reshape((16384,)).cumsum(0)", "16384", True),
+    ("x.reshape((8192, 2)).cumsum(0)", "8192, 2", True),
 ]
 
 
