@@ -200,9 +200,9 @@ def paginate(caches: tuple[torch.Tensor, ...], page: int) -> tuple[list[torch.Te
     return pools, {"page_table": order.argsort().view(batch, -1).int(), "kv_lengths": lengths}
 
 
-def decode_paged(dtype: torch.dtype) -> Contest:
+def decode_paged(dtype: torch.dtype, page: int = 16) -> Contest:
     contest = decode(64, 8192)
-    pools, options = paginate(contest.inputs[1:], 16)
+    pools, options = paginate(contest.inputs[1:], page)
     k, v = (x.to(dtype) for x in pools)
     return variation(contest, lambda: attile.attention(contest.inputs[0], k, v, **options), 0.05)
 
@@ -258,6 +258,7 @@ FORWARD = BOTH_PASSES | {
     "decode-long": lambda: decode(1, 131072),
     "decode-paged": lambda: decode_paged(torch.bfloat16),
     "decode-paged-fp8": lambda: decode_paged(torch.float8_e4m3fn),
+    "decode-paged-1": lambda: decode_paged(torch.bfloat16, page=1),
     "decode-mla": decode_mla,
     "linear": linear,
     "gated-linear": lambda: other_kernel("gated_linear", 32, 512, 16, 64, work=8 * 2**18 * 64**2),

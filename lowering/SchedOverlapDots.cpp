@@ -33,9 +33,21 @@ static bool isSmallAndIndependent(sched::DotOp dot) {
          });
 }
 
+/// Whether an earlier step of a loop that has been unrolled used the same ring.
+/// The copy that `wait` is for may then need any release of that step.
+static bool isOfALaterLap(sched::WaitOp wait) {
+  return llvm::count_if(wait.getRing().getUsers(), [&](Operation *user) {
+           return isa<sched::AdvanceOp>(user) &&
+                  user->getBlock() == wait->getBlock() &&
+                  user->isBeforeInBlock(wait);
+         }) > 1;
+}
+
 /// Collects, in order, what must move with `op` to get above `limit`.
 static bool collectMovable(Operation *op, Operation *limit,
                            SetVector<Operation *> &moved) {
+  if (auto wait = dyn_cast<sched::WaitOp>(op); wait && isOfALaterLap(wait))
+    return false;
   for (Value operand : op->getOperands()) {
     Operation *source = operand.getDefiningOp();
     if (!source || source->getBlock() != limit->getBlock() ||

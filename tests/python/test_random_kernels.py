@@ -13,6 +13,8 @@ from support import Backend
 
 # The simulator is slow, so it takes a few kernels that between them reach every route.
 SEEDS = {Backend("interpreter"): range(200), Backend("schedule"): range(40), Backend("schedule", "sm_80"): range(20)}
+# Spare slots can hide a deadlock.
+SEEDS[Backend("schedule", "sm_90a:slots=1")] = range(40, 60)
 for arch in "sm_90a", "sm_80":
     SEEDS |= {Backend("simulator", arch): range(14, 18), Backend("gpu", arch): range(20)}
 HARD = re.findall(
