@@ -80,6 +80,13 @@ void Partitioner::once(Emitter &emit, const Layout &layout,
     emit.when(emit.eq(group, 0), act);
 }
 
+/// `layout` with no padding along the axes of `shape` that are of size one.
+static Layout unpadded(Layout layout, Shape shape) {
+  for (auto [axis, size] : llvm::zip_equal(layout, shape))
+    axis = size == 1 ? Axis() : axis;
+  return layout;
+}
+
 Value Partitioner::make(Operation *op, const Layout &layout) {
   Value whole = op->getResult(0);
   if (routes.isCopied(op))
@@ -106,11 +113,8 @@ Value Partitioner::make(Operation *op, const Layout &layout) {
         return position(emit, iota.getType().getShape(), layout, 0);
       })
       .Case([&](tile::BroadcastOp broadcast) {
-        Layout source = layout;
-        for (auto [axis, size] : llvm::zip_equal(
-                 source, broadcast.getSource().getType().getShape()))
-          axis = size == 1 ? Axis() : axis;
-        return onShares(source);
+        return onShares(
+            unpadded(layout, shapeOf(broadcast.getSource().getType())));
       })
       .Case([&](tile::TransposeOp transpose) {
         Layout source = layout;
@@ -143,11 +147,7 @@ Value Partitioner::makeReshape(tile::ReshapeOp op, const Layout &layout) {
   Layout source = reshaped(team, layout, to, from);
   if (source.empty())
     return relay(op, pieceOf(op.getSource()), to, layout);
-  // An axis of size one may be padded.
-  Layout unpadded = layout;
-  for (auto [axis, size] : llvm::zip_equal(unpadded, to))
-    axis = size == 1 ? Axis() : axis;
   Value moved = emit.createOrFold<tile::ReshapeOp>(
-      typeOf(op, unpadded), share(op.getSource(), source));
+      typeOf(op, unpadded(layout, to)), share(op.getSource(), source));
   return emit.createOrFold<tile::BroadcastOp>(typeOf(op, layout), moved);
 }

@@ -72,6 +72,11 @@ INSTANTIATE_TEST_SUITE_P(Patterns, Layout,
                                          std::pair("0123456", ""),
                                          std::pair("6..2", "01.345")));
 
+TEST(AxisMap, HasARunForItsLowRegisterBits) {
+  EXPECT_EQ(AxisMap::columns().run(64), 2);
+  EXPECT_EQ(AxisMap("...012").run(64), 8);
+}
+
 TEST(AxisMap, GivesEachThreadAllOfAnAxisThatIsNotDealt) {
   AxisMap whole;
   ASSERT_EQ(whole.registers(5), 5);
