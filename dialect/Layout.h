@@ -99,6 +99,17 @@ inline bool isSupplied(RingOp ring) {
 inline bool isCopiedInto(RingOp ring) {
   return llvm::any_of(ring->getUsers(), llvm::IsaPred<CopyInOp>);
 }
+/// Whether an `OpT` takes a window of the ring.
+template <typename... OpT>
+bool isOpenedFor(RingOp ring) {
+  return llvm::any_of(ring->getUsers(), [](mlir::Operation *user) {
+    return mlir::isa<WindowOp>(user) &&
+           llvm::any_of(user->getUsers(), llvm::IsaPred<OpT...>);
+  });
+}
+inline bool isGatheredInto(RingOp ring) {
+  return isOpenedFor<GatherInOp>(ring);
+}
 
 } // namespace attile::sched
 

@@ -281,6 +281,21 @@ def Sched_CopyInOp : Sched_Op<"copy_in", [AttrSizedOperandSegments, Tile_Access,
   let hasVerifier = 1;
 }
 
+def Sched_GatherInOp : Sched_Op<"gather_in", [Sched_Ordered]> {
+  let summary = "starts to copy what a `tile.gather` would read into a window";
+  let description = [{
+    It is not an arrival, but the slot's `full` barrier ends no phase until the
+    data has landed. So the group must arrive there afterwards. It needs no
+    `sched.fence`. The window is not transposed.
+  }];
+  let arguments = (ins Sched_WindowType:$window, Tile_ViewType:$view,
+                       Tile_Of<[I1]>:$valid, Variadic<Tile_Of<[I32]>>:$indices);
+  let assemblyFormat = [{
+    $view `[` $indices `]` `where` $valid `to` $window attr-dict `:` type(operands)
+  }];
+  let hasVerifier = 1;
+}
+
 def Sched_CopyOutOp : Sched_Op<"copy_out", [AttrSizedOperandSegments, Tile_Access,
                                             Sched_Ordered]> {
   let summary = "starts to copy a window to a box of a view, or to add it there";

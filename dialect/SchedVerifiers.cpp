@@ -103,6 +103,16 @@ LogicalResult CopyInOp::verify() {
   return tile::verifyBox(*this, getRing().getType().getElementType());
 }
 
+LogicalResult GatherInOp::verify() {
+  auto window = getWindow().getDefiningOp<WindowOp>();
+  if (!window || window.getTransposed())
+    return emitOpError("needs a window that is not transposed");
+  if (failed(verifyHasBarriers(*this, window.getRing())))
+    return failure();
+  return tile::verifyIndexTiles(*this, getView(), getValid(), getIndices(),
+                                contentsOf(getWindow()));
+}
+
 LogicalResult CopyOutOp::verify() {
   return tile::verifyBox(*this, getWindow().getType().getElementType());
 }

@@ -49,6 +49,11 @@ void printBox(mlir::OpAsmPrinter &printer, mlir::Operation *op,
               mlir::OperandRange indices, mlir::OperandRange stops,
               llvm::ArrayRef<int32_t> axes);
 mlir::LogicalResult verifyBox(AccessOpInterface op, mlir::Type element);
+/// For an operation that gathers or scatters `elements`.
+mlir::LogicalResult verifyIndexTiles(mlir::Operation *op, mlir::Value view,
+                                     mlir::Value valid,
+                                     mlir::ValueRange indices,
+                                     mlir::RankedTensorType elements);
 
 } // namespace attile::tile
 

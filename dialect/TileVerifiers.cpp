@@ -95,26 +95,29 @@ LogicalResult StoreOp::verify() {
   return verifyBox(*this, getValue().getType());
 }
 
-template <typename OpT>
-static LogicalResult verifyIndexTiles(OpT op, Value elements) {
-  ViewType view = op.getView().getType();
-  if (op.getIndices().size() != view.getRank())
-    return op.emitOpError() << "has " << op.getIndices().size()
-                            << " indices for " << view.getRank() << " axes";
-  for (Value index : op.getIndices())
-    if (failed(verifyShape(op, "indices", index, shape(elements))))
+LogicalResult attile::tile::verifyIndexTiles(Operation *op, Value view,
+                                             Value valid, ValueRange indices,
+                                             RankedTensorType elements) {
+  auto type = cast<ViewType>(view.getType());
+  if (indices.size() != type.getRank())
+    return op->emitOpError() << "has " << indices.size() << " indices for "
+                             << type.getRank() << " axes";
+  for (Value index : indices)
+    if (failed(verifyShape(op, "indices", index, elements.getShape())))
       return failure();
-  if (failed(verifyShape(op, "validity", op.getValid(), shape(elements))))
+  if (failed(verifyShape(op, "validity", valid, elements.getShape())))
     return failure();
-  return verifyElement(op, elements.getType(), view.getElementType());
+  return verifyElement(op, elements, type.getElementType());
 }
 
 LogicalResult GatherOp::verify() {
-  return verifyIndexTiles(*this, getResult());
+  return verifyIndexTiles(*this, getView(), getValid(), getIndices(),
+                          getType());
 }
 
 LogicalResult ScatterOp::verify() {
-  return verifyIndexTiles(*this, getValue());
+  return verifyIndexTiles(*this, getView(), getValid(), getIndices(),
+                          getValue().getType());
 }
 
 LogicalResult SplatOp::verify() {

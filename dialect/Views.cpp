@@ -76,7 +76,7 @@ std::string tile::outsideFormat(StringRef what, Value view, size_t axis) {
   std::string name;
   for (char letter : nameOf(view))
     name.append(letter == '{' || letter == '}' ? 2 : 1, letter);
-  return (what + " is outside axis " + Twine(axis) + " of '" + name +
-          "', whose extent is {}")
+  return (what + " is outside axis " + Twine(axis) + " of " + name +
+          ", whose extent is {}")
       .str();
 }

@@ -316,6 +316,15 @@ private:
     }
   }
 
+  void decode(sched::GatherInOp op) {
+    RegisterType type = describe(op.getWindow());
+    type.kind = RegisterType::Kind::Tile;
+    Reg gathered = allocate(type);
+    emit(op::Gather{out(gathered), positions(op)});
+    emit(op::Sched{
+        op::Sched::Kind::GatherIn, {}, {in(gathered), in(op.getWindow())}});
+  }
+
   void decodeSched(mlir::Operation *operation) {
     if (auto op = dyn_cast<sched::RoleOp>(operation))
       return program.roles.push_back({op.getName().str(), int(op.getGroups())});
@@ -330,6 +339,9 @@ private:
     }
     if (auto op = dyn_cast<sched::RelayoutOp>(operation))
       return move(op.getResult(), op.getSource());
+
+    if (auto op = dyn_cast<sched::GatherInOp>(operation))
+      return decode(op);
 
     const auto *name =
         llvm::find(op::Sched::Names,

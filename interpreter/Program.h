@@ -245,17 +245,18 @@ struct Sched {
     Gather,
     Scatter,
     CopyIn,
+    GatherIn,
     CopyOut,
     CopyWait,
     Dot,
     DotWait,
   };
   /// The dialect's name for each kind.
-  static constexpr std::array<std::string_view, 19> Names{
-      "group_id", "block_id",  "block_count", "draw",    "advance",
-      "wait",     "arrive",    "meet",        "fence",   "window",
-      "read",     "write",     "gather",      "scatter", "copy_in",
-      "copy_out", "copy_wait", "dot",         "dot_wait"};
+  static constexpr std::array<std::string_view, 20> Names{
+      "group_id",  "block_id", "block_count", "draw",    "advance",
+      "wait",      "arrive",   "meet",        "fence",   "window",
+      "read",      "write",    "gather",      "scatter", "copy_in",
+      "gather_in", "copy_out", "copy_wait",   "dot",     "dot_wait"};
   Kind kind;
   Regs results, operands;
   int ring = -1;

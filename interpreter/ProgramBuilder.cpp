@@ -73,14 +73,17 @@ RegisterType ProgramBuilder::describe(Value value) {
   return type;
 }
 
+Reg ProgramBuilder::allocate(const RegisterType &type) {
+  program.types.push_back(type);
+  program.scalars.push_back(0);
+  return static_cast<Reg>(program.types.size() - 1);
+}
+
 Reg ProgramBuilder::define(Value value) {
-  auto [entry, isNew] = regs.try_emplace(value, program.types.size());
-  Reg reg = entry->second;
-  if (isNew) {
-    program.types.push_back(describe(value));
-    program.scalars.push_back(0);
-  }
-  return reg;
+  auto [entry, isNew] = regs.try_emplace(value);
+  if (isNew)
+    entry->second = allocate(describe(value));
+  return entry->second;
 }
 
 void ProgramBuilder::share(ValueRange values, ValueRange holders) {
@@ -96,11 +99,11 @@ Reg ProgramBuilder::in(Value value) {
   for (Pending &chain : pending)
     if (chain.ops.contains(value.getDefiningOp()))
       finish(chain);
-  return reads.emplace_back(define(value));
+  return in(define(value));
 }
 
 Reg ProgramBuilder::out(Value value) {
-  return value ? writes.emplace_back(define(value)) : NoReg;
+  return value ? out(define(value)) : NoReg;
 }
 
 Regs ProgramBuilder::ins(ValueRange values) {

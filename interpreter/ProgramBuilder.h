@@ -24,6 +24,8 @@ public:
 
   RegisterType describe(mlir::Value value);
   Reg define(mlir::Value value);
+  /// A register that no value has.
+  Reg allocate(const RegisterType &type);
   /// Gives each of `values` the register of its counterpart in `holders`.
   void share(mlir::ValueRange values, mlir::ValueRange holders);
 
@@ -31,6 +33,8 @@ public:
   /// NoReg.
   Reg in(mlir::Value value);
   Reg out(mlir::Value value);
+  Reg in(Reg reg) { return reads.emplace_back(reg); }
+  Reg out(Reg reg) { return writes.emplace_back(reg); }
   Regs ins(mlir::ValueRange values);
   Regs outs(mlir::ValueRange values);
 

@@ -15,7 +15,9 @@ attile_layer(attile-lowering MLIR UNITY
     Renamings.cpp
     Rings.cpp
     Rotation.cpp
-    Routes.cpp
+        Routes.cpp
+    RowGathers.cpp
+
     ScalarCode.cpp
     SchedAllocate.cpp
     SchedOverlapDots.cpp

@@ -29,7 +29,9 @@ std::string lowering::describe(tile::LaunchOp launch) {
                                           ring.getType().getShape().end()))
         << ring.getType().getElementType() << ", "
         << llvm::divideCeil(dataBytes(ring), 1024) << " KB"
-        << (sched::isCopiedInto(ring) ? ", copied\n" : "\n");
+        << (sched::isCopiedInto(ring)     ? ", copied\n"
+            : sched::isGatheredInto(ring) ? ", gathered\n"
+                                          : "\n");
   }
   return text;
 }

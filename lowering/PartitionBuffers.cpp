@@ -4,6 +4,7 @@
 #include "lowering/Partitioner.h"
 
 #include "dialect/Views.h"
+#include "lowering/RowGathers.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Iterators.h"
@@ -43,16 +44,22 @@ Value Partitioner::window(Emitter &emit, Slot slot, Shape shape,
                                  transposed, isPadded);
 }
 
+int64_t Partitioner::readersOf(Value copied) const {
+  return (routes.conversionOf(copied) ? routes.converterGroups()
+                                      : team.groups) *
+         WarpsPerGroup;
+}
+
 Slot Partitioner::fillByCopies(Value whole) {
+  if (auto gather = whole.getDefiningOp<tile::GatherOp>())
+    return fillByGatherer(gather);
+
   SmallVector<tile::LoadOp> pieces = piecesOf(whole);
   Emitter emit(whole.getDefiningOp());
   Shape shape = shapeOf(whole.getType());
   sched::RingOp ring = declareRing(
       grid, pieces.front().getLoc(), tile::nameOf(pieces.front().getView()),
-      shape, getElementTypeOrSelf(whole), std::ssize(pieces),
-      (routes.conversionOf(whole) ? converterGroups(team.groups)
-                                  : team.groups) *
-          WarpsPerGroup);
+      shape, getElementTypeOrSelf(whole), std::ssize(pieces), readersOf(whole));
   ring.setSupplied(pieces.size() > 1);
   Slot slot = Slot::advance(emit, ring);
   slot.waitFree(emit);
@@ -73,13 +80,49 @@ Slot Partitioner::fillByCopies(Value whole) {
   return slot;
 }
 
+/// Eight lanes take a row of a panel, 16 bytes each. The gatherer loads its
+/// indices itself, even those that are copied for the consumers.
+Slot Partitioner::fillByGatherer(tile::GatherOp op) {
+  Shape shape = op.getType().getShape();
+  Type element = op.getType().getElementType();
+  int64_t run = 16 / sched::bytesOf(element);
+  Layout layout{{sched::AxisMap("3456")},
+                {sched::AxisMap::join(sched::AxisMap("012"), {}, run)}};
+  if (auto code = indexCodeOf(op, routes.scalarCode()))
+    for (Operation *step : *code)
+      if (!gatherersOwn.contains(step))
+        OpBuilder(step).clone(*step, gatherersOwn);
+  auto own = [&](Value tile) {
+    return share(gatherersOwn.lookup(tile), layout);
+  };
+  auto indices = llvm::map_to_vector(op.getIndices(), own);
+  Value valid = own(op.getValid());
+
+  Emitter emit(op);
+  valid = emit.both(valid, insideTile(emit, shape, layout, 0));
+  // Tested by their first columns, runs are plainly valid as a whole.
+  if (team.padded(layout[1], shape[1]) != shape[1])
+    valid = emit.both(valid, emit.lt(emit.both(position(emit, shape, layout, 1),
+                                               -std::gcd(run, shape[1])),
+                                     shape[1]));
+  sched::RingOp ring =
+      declareRing(grid, op.getLoc(), tile::nameOf(op.getView()), shape, element,
+                  WarpsPerGroup, readersOf(op));
+  ring.setSupplied(true);
+  Slot slot = Slot::advance(emit, ring);
+  slot.waitFree(emit);
+  sched::GatherInOp::create(emit, window(emit, slot, shape, layout),
+                            op.getView(), valid, indices);
+  slot.publish(emit);
+  return slot;
+}
+
 /// The converter has few registers, so it works on a patch at a time, in the
 /// plain layout, whose runs are long.
 void Partitioner::fillByConverter(const Conversion &conversion) {
-
   constexpr int64_t PatchColumns = 128,
                     PatchElements = 32 * sched::ThreadsPerGroup;
-  int64_t groups = converterGroups(team.groups);
+  int64_t groups = routes.converterGroups();
   Shape shape = shapeOf(conversion.steps.front().getType());
   // Half a warp should read a whole row of a panel, or two rows meet in the
   // banks.

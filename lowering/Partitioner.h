@@ -16,6 +16,7 @@
 #include "lowering/Rings.h"
 #include "lowering/Routes.h"
 
+#include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/MapVector.h"
 
 #include <map>
@@ -26,11 +27,6 @@ namespace attile::lowering {
 constexpr llvm::StringLiteral GroupsAttribute = "sched.groups";
 /// Marks the operations in it that are the converter's, and not theirs.
 constexpr llvm::StringLiteral ConverterAttribute = "sched.converter";
-
-/// With the consumers' groups and the lone threads, the converter's make four.
-inline int64_t converterGroups(int64_t consumerGroups) {
-  return 3 - consumerGroups;
-}
 
 class Partitioner {
 public:
@@ -110,6 +106,8 @@ private:
   Value readCopy(Value whole, const Layout &layout);
   Buffered &buffer(Value whole, tile::DotOp user = {});
   Slot fillByCopies(Value whole);
+  Slot fillByGatherer(tile::GatherOp op);
+  int64_t readersOf(Value copied) const;
   void fillByConverter(const Conversion &conversion);
   bool comesFromRows(Value whole) const;
   Slot fillFromRegisters(Value whole, tile::DotOp user);
@@ -126,6 +124,8 @@ private:
   sched::RingOp scratch;
   llvm::DenseMap<mlir::Type, sched::RingOp> staging, sharedOperands;
   llvm::DenseMap<Value, std::map<Layout, Value>> shares;
+  /// The gatherer's own copies of the whole tiles that its indices come from.
+  mlir::IRMapping gatherersOwn;
   llvm::MapVector<std::pair<Value, mlir::Operation *>,
                   std::unique_ptr<Buffered>>
       buffers;

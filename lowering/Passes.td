@@ -57,7 +57,7 @@ def SchedPartitionPass : SchedPass<"sched-partition",
 }
 
 def SchedSplitRolesPass : SchedPass<"sched-split-roles",
-  "Divide a grid's body among a scheduler, a producer, a converter and consumers"> {
+  "Divide a grid's body among a scheduler, consumers, and the roles that supply them"> {
   let options = [Option<"cacheBytes", "cache-bytes", "int64_t", "32 << 20",
                         "How much the running blocks can share through L2">, Portable];
 }

@@ -2,6 +2,7 @@
 
 #include "dialect/Views.h"
 #include "lowering/Ordering.h"
+#include "lowering/RowGathers.h"
 
 #include "mlir/IR/Matchers.h"
 
@@ -18,8 +19,8 @@ Value Routes::bufferedTileOf(Value operand) const {
   Value tile = untransposed(operand);
   auto part = tile.getDefiningOp<tile::ExtractOp>();
   if (!part || means.thrift >= Thrift::OneBuffer ||
-      !isa_and_present<tile::LoadOp, tile::ConcatOp, arith::ExtFOp>(
-          part.getSource().getDefiningOp()))
+      !isa_and_present<tile::LoadOp, tile::ConcatOp, tile::GatherOp,
+                       arith::ExtFOp>(part.getSource().getDefiningOp()))
     return tile;
   // A part starts where the swizzle does. A dot sums over 16 at a time, and
   // past the part it would not find zeros.
@@ -68,14 +69,19 @@ static bool endsWithTile(tile::AccessOpInterface access) {
          stop.getSExtValue() - start.getSExtValue() <= access.getBox().back();
 }
 
+static constexpr StringRef
+    NoRoom = "shared memory is full",
+    NotAligned = "its last axis is not contiguous, or its address or a stride "
+                 "is not a multiple of 16 bytes",
+    Written = "the same launch writes it";
+
 /// Why the copy engine cannot make an access, or nothing. `rowsAreWhole` and
 /// `columnsAreWhole` say that a copy need not stop short of its buffer's end.
 static StringRef findObstacle(tile::AccessOpInterface access, bool rowsAreWhole,
                               bool columnsAreWhole) {
   unsigned rank = access.getView().getType().getRank();
   if (!tile::isAligned(access.getView()))
-    return "its last axis is not contiguous, or its address or a stride is not "
-           "a multiple of 16 bytes";
+    return NotAligned;
   if (access.getBox().size() > 2)
     return "the tile has more than two axes";
   if (std::cmp_not_equal(access.getAxes().back(), rank - 1))
@@ -94,10 +100,34 @@ static StringRef findObstacle(tile::AccessOpInterface access, bool rowsAreWhole,
   return {};
 }
 
-static StringRef findObstacle(Value tile, const ScalarCode &scalars) {
+/// Whether `tile` comes from memory in a form that can be copied at all.
+static bool isFetched(Value tile) {
+  auto gather = tile.getDefiningOp<tile::GatherOp>();
+  return gather ? gathersRows(gather) : !piecesOf(tile).empty();
+}
+
+StringRef Routes::obstacleTo(tile::GatherOp gather) const {
+  if (!tile::isAligned(gather.getView()))
+    return NotAligned;
+  if (tile::isWritten(gather.getView()))
+    return Written;
+  if (!indexCodeOf(gather, scalars))
+    return "its indices are more than loads and arithmetic on them";
+  // The gatherer's registers come out of the consumers'.
+  if (!isInLoop(gather))
+    return "it is gathered only once for each grid point";
+  if (means.portable ||
+      spareGroups(team.groups) < (conversions.empty() ? 1 : 2))
+    return "there is no room for threads that would gather it";
+  return {};
+}
+
+StringRef Routes::obstacleTo(Value tile) const {
+  if (auto gather = tile.getDefiningOp<tile::GatherOp>())
+    return obstacleTo(gather);
   for (tile::LoadOp load : piecesOf(tile)) {
     if (tile::isWritten(load.getView()))
-      return "the same launch writes it";
+      return Written;
     if (!scalars.canRun(load))
       return "what is loaded depends on the value of a tile";
     // A dot sums over 16 at a time, so it must find zeros past a shorter tile.
@@ -138,17 +168,16 @@ static int64_t footprint(Value tile) {
   return row * sched::PanelBytes * (type.getNumElements() / columns);
 }
 
-static constexpr StringRef NoRoom = "shared memory is full";
-
 bool Routes::admit(Operation *op, StringRef obstacle) {
-  auto access = cast<tile::AccessOpInterface>(
-      isa<tile::ConcatOp>(op) ? op->getOperand(0).getDefiningOp() : op);
+  Operation *first =
+      isa<tile::ConcatOp>(op) ? op->getOperand(0).getDefiningOp() : op;
+  auto access = dyn_cast<tile::AccessOpInterface>(first);
   if (obstacle.empty())
     copied.insert(op);
-  else if (access.getBox().size() > 1)
+  else if (!access || access.getBox().size() > 1)
     remarks.emplace_back(
-        access.getLoc(),
-        ("'" + tile::nameOf(access.getView()) +
+        first->getLoc(),
+        ("'" + tile::nameOf(access ? access.getView() : first->getOperand(0)) +
          "' goes through registers and is not copied: " + obstacle)
             .str());
   return obstacle.empty();
@@ -168,9 +197,8 @@ void Routes::routeOperands(tile::GridOp grid, const Layouts &layouts) {
   bool hasOneBuffer = means.thrift >= Thrift::OneBuffer;
   DenseSet<Value> tried;
   auto tryCopy = [&](Value tile) {
-    if (!piecesOf(tile).empty() && tried.insert(tile).second)
-      admit(tile.getDefiningOp(),
-            hasOneBuffer ? NoRoom : findObstacle(tile, scalars));
+    if (isFetched(tile) && tried.insert(tile).second)
+      admit(tile.getDefiningOp(), hasOneBuffer ? NoRoom : obstacleTo(tile));
     return isCopied(tile.getDefiningOp());
   };
   // A left operand that outlives a step holds its registers all through the
@@ -247,8 +275,9 @@ void Routes::findConversions() {
         if (buffered.contains(value))
           conversion.operands.push_back(value);
       } else {
-        isClosed = !piecesOf(value).empty() && !buffered.contains(value) &&
-                   findObstacle(value, scalars).empty();
+        isClosed = isFetched(value) && !buffered.contains(value) &&
+                   obstacleTo(value).empty() &&
+                   (!isa<tile::GatherOp>(op) || spareGroups(team.groups) > 1);
         conversion.sources.push_back(value);
         bytes += footprint(value);
       }
@@ -283,6 +312,11 @@ void Routes::findConversions() {
   }
 }
 
+int64_t Routes::converterGroups() const {
+  return spareGroups(team.groups) -
+         llvm::any_of(copied, llvm::IsaPred<tile::GatherOp>);
+}
+
 const Conversion *Routes::conversionOf(Value tile) const {
   auto found = llvm::find_if(conversions, [&](const Conversion &one) {
     return llvm::is_contained(one.steps, tile);
@@ -298,8 +332,7 @@ Routes::Routes(tile::GridOp grid, Team team, const Layouts &layouts,
   if (means.thrift != Thrift::None)
     means.sharedBytes = 0;
   routeOperands(grid, layouts);
-  // A fourth group's registers would come out of the consumers'.
-  if (!means.portable && team.groups < 3)
+  if (!means.portable && converterGroups() > 0)
     findConversions();
 
   // A load in a loop would otherwise stall the groups at every step.
@@ -307,19 +340,18 @@ Routes::Routes(tile::GridOp grid, Team team, const Layouts &layouts,
   grid.walk(
       [&](tile::ConcatOp stack) { stacked.insert_range(piecesOf(stack)); });
   grid.walk([&](Operation *op) {
-    if (!isa<tile::LoadOp, tile::ConcatOp>(op) || !isInLoop(op) ||
-        stacked.contains(op))
+    if (!isa<tile::LoadOp, tile::ConcatOp, tile::GatherOp>(op) ||
+        !isInLoop(op) || stacked.contains(op))
       return;
     Value tile = op->getResult(0);
-    if (tile::shapeOf(tile.getType()).empty() || piecesOf(tile).empty() ||
+    if (tile::shapeOf(tile.getType()).empty() || !isFetched(tile) ||
         buffered.contains(tile))
       return;
     // Many steps read no mask, so it must not cost an operand its second slot.
     int64_t needed = getElementTypeOrSelf(tile).isInteger(1)
                          ? pipelined + 2 * footprint(tile)
                          : least + footprint(tile);
-    if (admit(op, needed > means.sharedBytes ? NoRoom
-                                             : findObstacle(tile, scalars)))
+    if (admit(op, needed > means.sharedBytes ? NoRoom : obstacleTo(tile)))
       reserve(tile);
   });
   if (means.portable)

@@ -13,6 +13,13 @@ namespace attile::lowering {
 /// Kept back from shared memory for barriers and records of work.
 constexpr int64_t ReservedBytes = 1024;
 
+/// A block has at most four groups, or the consumers would lack registers. The
+/// lone threads take one. Of the rest, the gatherer takes one if it is needed,
+/// and the converter the others.
+inline int64_t spareGroups(int64_t consumerGroups) {
+  return 3 - consumerGroups;
+}
+
 /// The tile that a dot's operand is, or is the transpose of.
 mlir::Value untransposed(mlir::Value operand);
 
@@ -54,23 +61,28 @@ public:
   /// Remarks on each large access that is not a copy.
   void explain() const;
 
-  /// Of a store, a load, or a stack of loads.
+  /// Of a store, a load, a stack of loads, or a gather.
   bool isCopied(mlir::Operation *access) const {
     return copied.contains(access);
   }
   /// The conversion that makes this operand, or reads this copied tile; or
   /// null.
   const Conversion *conversionOf(mlir::Value tile) const;
+  int64_t converterGroups() const;
   /// The tile whose buffer holds a dot's operand. A part of a loaded tile
   /// seldom needs a buffer of its own.
   mlir::Value bufferedTileOf(mlir::Value operand) const;
   bool readsLeftFromBuffer(tile::DotOp dot) const {
     return leftInBuffer.contains(dot);
   }
+  const ScalarCode &scalarCode() const { return scalars; }
   /// How many panels of a tile a copied store stages at a time.
   int64_t stagedPanels() const { return panels; }
 
 private:
+  /// Why a tile cannot be copied, or nothing.
+  llvm::StringRef obstacleTo(mlir::Value tile) const;
+  llvm::StringRef obstacleTo(tile::GatherOp gather) const;
   bool admit(mlir::Operation *access, llvm::StringRef obstacle);
   void reserve(mlir::Value tile);
   void routeOperands(tile::GridOp grid, const Layouts &layouts);

@@ -84,8 +84,8 @@ bool ScalarCode::hasKnownControl(Operation *op) const {
                       [&](Value value) { return isKnown(value); });
 }
 
-bool ScalarCode::canRun(Operation *op) const {
-  for (; op != grid; op = op->getParentOp())
+bool ScalarCode::reaches(Operation *op) const {
+  for (op = op->getParentOp(); op != grid; op = op->getParentOp())
     if (!hasKnownControl(op))
       return false;
   return true;

@@ -18,8 +18,12 @@ public:
   explicit ScalarCode(tile::GridOp grid);
 
   bool isKnown(mlir::Value value) const;
-  /// Whether it is known when `op` runs, and on which scalars.
-  bool canRun(mlir::Operation *op) const;
+  /// Whether it is known when `op` runs.
+  bool reaches(mlir::Operation *op) const;
+  /// Whether that is known, and also on which scalars it runs.
+  bool canRun(mlir::Operation *op) const {
+    return hasKnownControl(op) && reaches(op);
+  }
 
 private:
   bool hasKnownControl(mlir::Operation *op) const;

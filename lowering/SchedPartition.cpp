@@ -126,6 +126,8 @@ void Partitioner::run() {
     partitionRoot(op);
   }
   guardBuffers();
+  llvm::append_range(replaced,
+                     llvm::make_second_range(gatherersOwn.getOperationMap()));
   for (Operation *op : replaced)
     op->dropAllReferences();
   for (Operation *op : replaced)

@@ -7,6 +7,7 @@
 //   producer   starts copies into rings. A second takes the later half of a
 //              step's, so that a slot that is freed late holds up no other
 //              ring.
+//   gatherer   starts the copies of gathered rows, if there are any.
 //   converter  makes operands from copied tiles, if any need that.
 //   consumer   does everything else.
 //
@@ -43,6 +44,7 @@ enum class Role : uint8_t {
   Scheduler,
   Producer,
   SecondProducer,
+  Gatherer,
   Converter,
   Consumer,
   Any
@@ -81,7 +83,7 @@ private:
   Record buildReader(Role role, StringRef name, int64_t groups);
   void buildScheduler(ArrayRef<Record> records);
   DenseSet<Operation *> clonesOf(Role role, const IRMapping &clones);
-  void shareRegisters(bool hasConverter);
+  void shareRegisters(int64_t helpers);
 
   tile::GridOp grid;
   Emitter emit;
@@ -151,6 +153,16 @@ void Splitter::findHeader() {
             slow.push_back(result);
 }
 
+static bool isPartOfGather(Operation *op) {
+  auto isOn = [](auto barrier, sched::Barrier which) {
+    return barrier && barrier.getBarrier() == which &&
+           sched::isGatheredInto(sched::ringOf(barrier.getRing()));
+  };
+  return isa<sched::GatherInOp>(op) ||
+         isOn(dyn_cast<sched::WaitOp>(op), sched::Barrier::Free) ||
+         isOn(dyn_cast<sched::ArriveOp>(op), sched::Barrier::Full);
+}
+
 /// The role that must run `op`, or `Any` if it runs wherever it is needed.
 Role Splitter::roleOf(Operation *op) {
   if (op->getNumRegions() || isMemoryEffectFree(op) ||
@@ -160,6 +172,8 @@ Role Splitter::roleOf(Operation *op) {
     return Role::Scheduler;
   if (op->hasAttr(ConverterAttribute))
     return Role::Converter;
+  if (isPartOfGather(op))
+    return Role::Gatherer;
   sched::RingOp ring = ringCopiedBy(op);
   if (!ring)
     return Role::Consumer;
@@ -322,11 +336,12 @@ void Splitter::buildScheduler(ArrayRef<Record> records) {
 }
 
 /// The lone threads share one group's place in the register file, and give what
-/// they do not need to the consumers.
-void Splitter::shareRegisters(bool hasConverter) {
+/// they do not need to the consumers. So do the `helpers`, which are the groups
+/// of the gatherer and the converter.
+void Splitter::shareRegisters(int64_t helpers) {
   constexpr int64_t FileRegisters = 512, MostRegisters = 248,
                     CrowdedAccumulators = 160;
-  int64_t places = groups + 1 + (hasConverter ? converterGroups(groups) : 0);
+  int64_t places = groups + 1 + helpers;
   if (places == 2)
     return;
   int64_t accumulators = 0;
@@ -334,21 +349,18 @@ void Splitter::shareRegisters(bool hasConverter) {
     accumulators += dot.getType().getNumElements() / sched::ThreadsPerGroup;
   });
   int64_t lone =
-      groups > 2 ? 32
-      : groups > 1 && (hasConverter || accumulators >= CrowdedAccumulators)
-          ? 24
-          : 40;
-  int64_t converter = !hasConverter ? 0 : groups > 1 ? 56 : 112;
+      groups > 2                                                           ? 32
+      : groups > 1 && (helpers > 0 || accumulators >= CrowdedAccumulators) ? 24
+                                                                           : 40;
+  int64_t helper = groups > 1 ? 56 : 112;
   // A block starts with a multiple of 8 registers for each thread.
   int64_t pool = FileRegisters / places / 8 * 8 * places;
   for (sched::RoleOp role : grid->getBlock()->getOps<sched::RoleOp>())
-    role.setRegisters(
-        role.getGroups() == 0 ? lone
-        : role.getName() == "converter"
-            ? converter
-            : std::min((pool - lone - converter * converterGroups(groups)) /
-                           groups,
-                       MostRegisters));
+    role.setRegisters(role.getGroups() == 0 ? lone
+                      : role.getName() != "consumer"
+                          ? helper
+                          : std::min((pool - lone - helper * helpers) / groups,
+                                     MostRegisters));
 }
 
 void Splitter::run(bool portable) {
@@ -356,7 +368,8 @@ void Splitter::run(bool portable) {
     if (contains<sched::CopyOutOp>(grid))
       sched::CopyWaitOp::create(emit);
   };
-  if (!portable && contains<sched::CopyInOp>(grid)) {
+  int64_t gatherers = contains<sched::GatherInOp>(grid) ? 1 : 0;
+  if (!portable && (gatherers > 0 || contains<sched::CopyInOp>(grid))) {
     findHeader();
     bool hasConverter = false;
     grid.walk([&](Operation *op) {
@@ -371,15 +384,17 @@ void Splitter::run(bool portable) {
     if (streamed.size() > 1)
       records.push_back(
           buildReader(Role::SecondProducer, "second producer", 0));
-    if (hasConverter)
-      records.push_back(
-          buildReader(Role::Converter, "converter", converterGroups(groups)));
+    if (gatherers > 0)
+      records.push_back(buildReader(Role::Gatherer, "gatherer", gatherers));
+    int64_t converters = hasConverter ? spareGroups(groups) - gatherers : 0;
+    if (converters > 0)
+      records.push_back(buildReader(Role::Converter, "converter", converters));
     records.push_back(buildReader(Role::Consumer, "consumer", groups));
     finishConsumer();
     for (Record &record : llvm::drop_begin(records))
       record.ring.setSlots(2);
     buildScheduler(records);
-    shareRegisters(hasConverter);
+    shareRegisters(gatherers + converters);
   } else {
     startRole("consumer", groups);
     forEachPoint(/*draws=*/false, [](IRMapping &) {});

@@ -112,20 +112,28 @@ void Codegen::emit(sched::WaitOp op) {
                         isHopper() ? "try" : "test"),
                 {barrierAt(op.getRing(), op.getBarrier(), scalar(op.getSlot())),
                  scalar(op.getPhase())});
+  // To a dot, gathered rows are threads' writes. The gatherer cannot fence
+  // them, since it has gone on by the time they land.
+  sched::RingOp ring = sched::ringOf(op.getRing());
+  if (op.getBarrier() == Barrier::Full && sched::isGatheredInto(ring) &&
+      sched::isOpenedFor<sched::DotOp>(ring))
+    emit(sched::FenceOp());
 }
 
 /// Whether threads read or write the ring themselves, and not only through
 /// dots.
-static bool isTouchedByLanes(mlir::Value ring) {
-  return any_of(ring.getUsers(), [](mlir::Operation *user) {
-    return isa<sched::GatherOp, sched::ScatterOp>(user) ||
-           any_of(user->getUsers(), IsaPred<sched::ReadOp, sched::WriteOp>);
-  });
+static bool isTouchedByLanes(sched::RingOp ring) {
+  return any_of(ring->getUsers(), IsaPred<sched::GatherOp, sched::ScatterOp>) ||
+         sched::isOpenedFor<sched::ReadOp, sched::WriteOp>(ring);
 }
 
 void Codegen::emit(sched::ArriveOp op) {
   // One lane arrives for its warp, so the others must have finished.
-  if (hasLanes || (group && (!isHopper() || isTouchedByLanes(op.getRing()))))
+  sched::RingOp ring = sched::ringOf(op.getRing());
+  bool endsGather =
+      op.getBarrier() == Barrier::Full && sched::isGatheredInto(ring);
+  if (hasLanes || endsGather ||
+      (group && (!isHopper() || isTouchedByLanes(ring))))
     thread.effect("bar.warp.sync -1;");
   thread.effect("@$0 mbarrier.arrive.shared::cta.b64 _, [$1];",
                 {leads(), barrierAt(op.getRing(), op.getBarrier(),

@@ -124,6 +124,7 @@ private:
   void emit(tile::LoadOp op);
   void emit(tile::StoreOp op);
   void emit(tile::GatherOp op);
+  void emit(sched::GatherInOp op);
   void emit(tile::ScatterOp op);
 
   // Barriers.cpp
@@ -143,11 +144,14 @@ private:
   Register cornerOf(Value window);
   Register addressIn(Value ring, Value slot, llvm::ArrayRef<Register> own,
                      llvm::ArrayRef<int64_t> steps);
+
   Register addressIn(sched::WindowOp window, Registers own,
                      llvm::ArrayRef<int64_t> steps);
   void forEachRun(Value window, mlir::Type tile, bool hasInstruction,
                   Register swaps, SharedAccess act);
   Registers heldFragment(Value tile, int64_t band, int64_t step);
+  void writeRun(Register address, Register valid, mlir::Type element,
+                llvm::ArrayRef<Register> elements, bool isMatrix = false);
   void emit(sched::ReadOp op);
   void emit(sched::WriteOp op);
   void emit(sched::GatherOp op);

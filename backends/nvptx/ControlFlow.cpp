@@ -33,8 +33,8 @@ void Codegen::emitAny(mlir::Operation *op) {
             sched::RelayoutOp, sched::DrawOp, sched::AdvanceOp, sched::WaitOp,
             sched::ArriveOp, sched::MeetOp, sched::FenceOp, sched::ReadOp,
             sched::WriteOp, sched::GatherOp, sched::ScatterOp, sched::CopyInOp,
-            sched::CopyOutOp, sched::CopyWaitOp, sched::DotOp,
-            sched::DotWaitOp>([&](auto known) { emit(known); })
+            sched::GatherInOp, sched::CopyOutOp, sched::CopyWaitOp,
+            sched::DotOp, sched::DotWaitOp>([&](auto known) { emit(known); })
       // Its users work out the addresses that they need.
       .Case([](sched::WindowOp) {})
       .Case([&](sched::GroupIdOp) { result(group); })

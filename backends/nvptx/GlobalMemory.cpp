@@ -124,8 +124,8 @@ Registers Codegen::forEachRun(tile::AccessOpInterface access, mlir::Type tile,
       ends.back() = thread.CreateAnd(ends.back(), thread.i32(-length));
     for (int64_t number = 0; number < frame.size(); number += length) {
       Register address = corner.address, valid = corner.isInside;
-      for (auto [range, reg] : enumerate(frame.indexOf(number))) {
-        Register step = thread.i32(frame.map(range).registerPart(reg));
+      for (auto [range, steps] : enumerate(frame.stepsTo(number))) {
+        Register step = thread.i32(steps);
         address = advance(thread, access.getView(), address, step,
                           view.strides[access.getAxes()[range]]);
         valid = thread.CreateAnd(
@@ -245,6 +245,32 @@ void Codegen::emit(tile::GatherOp op) {
              [&](Register address, Register valid, int64_t, int64_t count) {
                return load(thread, op.getView(), address, valid, count);
              }));
+}
+
+/// Only the widest runs are copied. Others go through registers, and the
+/// group's arrival covers them.
+void Codegen::emit(sched::GatherInOp op) {
+  auto window = op.getWindow().getDefiningOp<sched::WindowOp>();
+  mlir::Type element = elementOf(op.getView());
+  Frame frame(op.getValid().getType());
+  Registers own = thread.positionIn(frame);
+  forEachRun(
+      op, op.getView(), op.getValid(), op.getIndices(), /*inWords=*/true,
+      [&](Register address, Register valid, int64_t first, int64_t count) {
+        Register shared = addressIn(window, own, frame.stepsTo(first));
+        if (count * sched::bytesOf(element) == WidestAccess)
+          thread.effect("cp.async.cg.shared.global [$0], [$1], 16, $2;",
+                        {shared, address,
+                         thread.CreateSelect(valid, thread.i32(WidestAccess),
+                                             thread.i32(0))});
+        else
+          writeRun(shared, thread.getTrue(), element,
+                   load(thread, op.getView(), address, valid, count));
+        return Registers();
+      });
+  thread.effect("cp.async.mbarrier.arrive.shared.b64 [$0];",
+                barrierAt(window.getRing(), sched::Barrier::Full,
+                          scalar(window.getSlot())));
 }
 
 template <typename OpT>

@@ -113,9 +113,7 @@ void Codegen::forEachRun(Value window, mlir::Type tile, bool hasInstruction,
                            thread.CreateAnd(thread.id(), 0xf)),
            thread.CreateLShr(thread.CreateAnd(thread.id(), 0x10), 1)};
   auto addressOf = [&](int64_t number) {
-    Frame::Index steps = frame.indexOf(number);
-    for (auto [axis, step] : enumerate(steps))
-      step = frame.map(axis).registerPart(step);
+    Frame::Index steps = frame.stepsTo(number);
     Registers from = own;
     if (int64_t half = PanelBytes / 2 / bytes; swaps)
       from.back() = thread.CreateAdd(
@@ -162,9 +160,8 @@ static Registers read(Thread &thread, Register address, Register valid,
   return thread.fromWords(thread.effect(assembly), type, count);
 }
 
-static void write(Thread &thread, Register address, Register valid,
-                  mlir::Type element, ArrayRef<Register> elements,
-                  bool isMatrix) {
+void Codegen::writeRun(Register address, Register valid, mlir::Type element,
+                       ArrayRef<Register> elements, bool isMatrix) {
   Registers inputs{valid, address};
   inputs.append(thread.toWords(elements));
   auto [suffix, operand] = accessOf(
@@ -208,11 +205,12 @@ void Codegen::emit(sched::WriteOp op) {
   }
   forEachRun(op.getWindow(), type, thread.capability >= 90, swaps,
              [&](Register address, ArrayRef<int64_t> numbers, bool isMatrix) {
-               write(thread, address, thread.getTrue(),
-                     op.getValue().getType().getElementType(),
-                     map_to_vector(
-                         numbers, [&](int64_t number) { return tile[number]; }),
-                     isMatrix);
+               writeRun(
+                   address, thread.getTrue(),
+                   op.getValue().getType().getElementType(),
+                   map_to_vector(numbers,
+                                 [&](int64_t number) { return tile[number]; }),
+                   isMatrix);
              });
 }
 
@@ -257,8 +255,7 @@ void Codegen::emit(sched::ScatterOp op) {
   const Registers &offsets = registers(op.getOffsets());
   int64_t length = alignedRunOf(thread, offsets, element);
   for (int64_t number = 0; number < std::ssize(offsets); number += length)
-    write(thread, elementAt(thread, slot, offsets[number], element),
-          thread.CreateAnd(thread.CreateIsNotNeg(offsets[number]), owns),
-          element, ArrayRef(registers(op.getValue())).slice(number, length),
-          false);
+    writeRun(elementAt(thread, slot, offsets[number], element),
+             thread.CreateAnd(thread.CreateIsNotNeg(offsets[number]), owns),
+             element, ArrayRef(registers(op.getValue())).slice(number, length));
 }

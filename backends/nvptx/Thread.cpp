@@ -33,6 +33,13 @@ Frame::Index Frame::indexOf(int64_t number) const {
   return index;
 }
 
+Frame::Index Frame::stepsTo(int64_t number) const {
+  Index steps = indexOf(number);
+  for (auto [axis, step] : enumerate(steps))
+    step = map(axis).registerPart(step);
+  return steps;
+}
+
 int64_t Frame::numberOf(ArrayRef<int64_t> index) const {
   int64_t number = 0;
   for (auto [part, count] : zip_equal(index, counts))

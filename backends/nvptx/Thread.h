@@ -37,6 +37,8 @@ public:
 
   Index indexOf(int64_t number) const;
   int64_t numberOf(llvm::ArrayRef<int64_t> index) const;
+  /// How far along each axis a register's element is from the thread's first.
+  Index stepsTo(int64_t number) const;
 
 private:
   llvm::SmallVector<sched::AxisMap, 2> maps;

@@ -194,6 +194,9 @@ Finding Block::perform(Actor &actor, const op::Sched &op) {
                         machine.elements(op.operands[0]));
   case Kind::CopyIn:
     return copyIn(actor, op);
+  case Kind::GatherIn:
+    copy(machine.tile(op.operands[1]), machine.elements(op.operands[0]));
+    return land(actor, actor.windows[op.operands[1]], /*arrivals=*/0);
   case Kind::CopyOut:
     return copyOut(actor, op);
   case Kind::CopyWait:
@@ -299,7 +302,6 @@ Finding Block::moveElements(Actor &actor, const op::Sched &op, Reg offsets,
 
 Finding Block::copyIn(Actor &actor, const op::Sched &op) {
   const Ring &ring = program.rings[op.ring];
-  const Instruction &instruction = actor.machine.next();
   const std::vector<int64_t> &box = op.box->shape;
   Window whole{op.ring,
                *slotOf(actor, op),
@@ -312,15 +314,21 @@ Finding Block::copyIn(Actor &actor, const op::Sched &op) {
     std::memset(contents.at(row, 0), 0, contents.columns * sizeOf(ring.dtype));
   if (Region region = *actor.machine.locate(*op.box, true); !region.isEmpty)
     copy(region.partOf(unfold(contents, op.box->shape)), region.memory);
+  return land(actor, whole, /*arrivals=*/1);
+}
 
+/// Records that a copy writes `window`, before its slot is next full.
+Finding Block::land(Actor &actor, const Window &window, int arrivals) {
+  const Instruction &instruction = actor.machine.next();
   // The engine knows what the issuer knows, and nothing of its own last copy.
-  Slot &slot = slots[op.ring][whole.slot];
+  Slot &slot = slots[window.ring][window.slot];
   slot.engine.seen = actor.publish();
   slot.copy = {&slot.engine, slot.engine.now, &instruction};
-  memory.begin(slot.engine, instruction, whole);
-  if (Finding finding = memory.touch(whole))
+  memory.begin(slot.engine, instruction, window);
+  if (Finding finding = memory.touch(window))
     return finding;
-  return slot.full.arrive(slot.engine, instruction, 1, ring.writers);
+  return slot.full.arrive(slot.engine, instruction, arrivals,
+                          program.rings[window.ring].writers);
 }
 
 Finding Block::copyOut(Actor &actor, const op::Sched &op) {

@@ -78,6 +78,7 @@ private:
   Finding moveElements(Actor &actor, const op::Sched &op, Reg offsets,
                        const Matrix &elements);
   Finding copyIn(Actor &actor, const op::Sched &op);
+  Finding land(Actor &actor, const Window &window, int arrivals);
   Finding copyOut(Actor &actor, const op::Sched &op);
   Finding startDot(Actor &actor, const op::Sched &op);
   Finding waitForDots(Actor &actor, const op::Sched &op);

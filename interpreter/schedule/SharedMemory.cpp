@@ -22,8 +22,13 @@ static size_t reachOf(const Ring &ring) {
   return (ring.slots - 1) * ring.slotBytes + panels * PanelBytes * ring.rows;
 }
 
+static bool isAsynchronousWrite(Kind kind) {
+  return kind == Kind::CopyIn || kind == Kind::GatherIn;
+}
+
 static bool isWrite(Kind kind) {
-  return kind == Kind::Write || kind == Kind::Scatter || kind == Kind::CopyIn;
+  return kind == Kind::Write || kind == Kind::Scatter ||
+         isAsynchronousWrite(kind);
 }
 
 static bool isAsynchronousRead(Kind kind) {
@@ -142,7 +147,7 @@ Finding SharedMemory::checkRead(const Access &read, Cell cell) const {
     return reading(text::format("which holds what {} wrote to ring \"{}\"",
                                 interpreter::describe(write),
                                 rings[write.window.ring].name));
-  if (!isAsynchronousRead(read.kind) || write.kind == Kind::CopyIn ||
+  if (!isAsynchronousRead(read.kind) || isAsynchronousWrite(write.kind) ||
       write.window.ring != read.window.ring)
     return std::nullopt;
   if (!isFenced(write, read))

@@ -158,10 +158,15 @@ class Generator:
         self.random.shuffle(indices)
         return indices
 
+    def picks_rows(self):
+        return self.chance(0.1)
+
     def place(self, shape, scalars, are_distinct):
         """Indices for a tile of `shape`, with `scalars` among them."""
         is_scattered = shape and self.oddly(0.2)
         indices = self.scattered(shape, are_distinct) if is_scattered else [self.range(size, True) for size in shape]
+        if len(shape) == 2 and self.picks_rows():
+            indices = [*self.scattered(shape[:1], are_distinct), self.range(shape[1], True)]
         for scalar in scalars or [Index("0", 1)] * (not shape):
             indices.insert(self.between(0, max(0, len(indices) - 1 + self.oddly(0.2))), scalar)
         return indices

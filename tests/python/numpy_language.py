@@ -366,7 +366,9 @@ class Tensor:
         return Tensor([plane.transpose(order) for plane in self.planes], self.dtype)
 
     def locate(self, index):
-        """The indices of a tile's elements, which are zero where they are not valid; and which are valid."""
+        """The indices of a tile's elements, which are zero where they are not valid; and which are valid.
+
+        No index tile may follow a range."""
         index = index if isinstance(index, tuple) else (index,)
         index = [span(0, extent) if isinstance(i, slice) else i for i, extent in zip(index, self.shape, strict=True)]
         after = sum(isinstance(i, Range) for i in index)
@@ -376,6 +378,8 @@ class Tensor:
                 index[axis] = i.index[(..., *[None] * after)]
             elif not isinstance(i, Tile):
                 index[axis] = exact(i, "i64")
+            elif i.shape:
+                index[axis] = i[(..., *[None] * after)]
         positions = tuple(i.low * i.valid for i in index)
         assert all(i.min() >= 0 for i in positions)
         return positions, functools.reduce(operator.and_, (i.valid & np.ones(i.shape, bool) for i in index))

@@ -16,7 +16,7 @@ SEEDS = {Backend("interpreter"): range(200), Backend("schedule"): range(40), Bac
 # Spare slots can hide a deadlock.
 SEEDS[Backend("schedule", "sm_90a:slots=1")] = range(40, 60)
 for arch in "sm_90a", "sm_80":
-    SEEDS |= {Backend("simulator", arch): range(14, 18), Backend("gpu", arch): range(20)}
+    SEEDS |= {Backend("simulator", arch): (3, 13, 14, 23), Backend("gpu", arch): range(20)}
 HARD = re.findall(
     r"(?s)@kernel\ndef (\w+)(.*?\n)(?=\n\n|\Z)", Path(__file__).with_name("hard_kernels.tile").read_text()
 )
@@ -27,6 +27,7 @@ ROUTES = {
     "tensor cores": "wgmma.mma_async",
     "a rotated loop": "sched.meet pass",
     "a converter": 'sched.role "converter"',
+    "a gatherer": 'sched.role "gatherer"',
 }
 
 

@@ -182,3 +182,15 @@ tile.launch @relayout_shape() {
   // expected-error @+1 {{cannot turn 'tensor<64xf32>' into 'tensor<128xf32>'}}
   %0 = sched.relayout %a : tensor<64xf32> -> tensor<128xf32, #sched.layout<"r">>
 }
+
+// -----
+
+tile.launch @gather_in_transposed(%x: !tile.view<1 x f16>, %n: i32) {
+  %r = sched.ring "r" slots 1 writers 4 readers 4 : <64x64xf16>
+  %w = sched.window %r[%n] at(%n, %n) transposed : <64x64xf16> -> <64x64xf16>
+  %valid = arith.constant dense<true> : tensor<64x64xi1>
+  %index = tile.splat %n : i32 -> tensor<64x64xi32>
+  // expected-error @+1 {{needs a window that is not transposed}}
+  sched.gather_in %x[%index] where %valid to %w
+      : !sched.window<64x64xf16>, !tile.view<1 x f16>, tensor<64x64xi1>, tensor<64x64xi32>
+}

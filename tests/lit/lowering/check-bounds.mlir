@@ -3,8 +3,8 @@
 !view = !tile.view<2 x f32>
 
 // CHECK-LABEL: @each_axis
-// CHECK:         tile.assert bounds %{{.*}}, "index {} is outside axis 0 of 'x'
-// CHECK:         tile.assert bounds %{{.*}}, "index {} is outside axis 1 of 'x'
+// CHECK:         tile.assert bounds %{{.*}}, "index {} is outside axis 0 of x
+// CHECK:         tile.assert bounds %{{.*}}, "index {} is outside axis 1 of x
 // CHECK:         tile.load
 tile.launch @each_axis(%x: !view {tile.name = "x"}, %i: i32, %n: i32) {
   %0 = tile.load %x[%i, %i to %n] : !view -> tensor<8xf32>
@@ -13,7 +13,7 @@ tile.launch @each_axis(%x: !view {tile.name = "x"}, %i: i32, %n: i32) {
 // CHECK-LABEL: @slice_is_folded
 // CHECK-SAME:    (%[[X:[^:]*]]:
 // CHECK-NOT:     tile.slice
-// CHECK:         tile.assert bounds %{{.*}}, "the slice {}:{} is outside axis 0 of 'x'
+// CHECK:         tile.assert bounds %{{.*}}, "the slice {}:{} is outside axis 0 of x
 // CHECK-NOT:     tile.slice
 // CHECK:         tile.load %[[X]][
 tile.launch @slice_is_folded(%x: !view {tile.name = "x"}, %i: i32, %n: i32) {

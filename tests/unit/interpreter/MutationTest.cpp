@@ -197,6 +197,14 @@ TEST(Mutation, Backward) {
            0.1, {true});
 }
 
+TEST(Mutation, GatheredRows) {
+  Array keys(DType::BF16, {1, 8, 128});
+  mutate(load("examples/other_kernels.tile"), "token_sparse",
+         {Array(DType::BF16, {1, 4, 64, 128}), keys, keys,
+          Array(DType::I32, {1, 4, 600})},
+         0.1, {});
+}
+
 TEST(Mutation, Linear) {
   mutate(load("kernels/linear.tile"), "linear",
          {Array(DType::BF16, {300, 400}), Array(DType::BF16, {600, 400})},

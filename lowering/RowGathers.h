@@ -1,0 +1,23 @@
+// Recognises the gathers that a role of its own, the *gatherer*, can copy into
+// a ring: those of whole runs of rows, such as `k[b, index]`, whose indices it
+// can work out without the consumers.
+
+#ifndef ATTILE_LOWERING_ROWGATHERS_H
+#define ATTILE_LOWERING_ROWGATHERS_H
+
+#include "lowering/ScalarCode.h"
+
+namespace attile::lowering {
+
+/// Whether the result is a matrix, each of whose rows lies together in memory.
+bool gathersRows(tile::GatherOp gather);
+
+/// The operations that make the tiles which `gather` takes, each after those
+/// that it needs. Nothing if they need a tile that only the consumers have, or
+/// if threads would have to exchange elements.
+std::optional<llvm::SetVector<mlir::Operation *>>
+indexCodeOf(tile::GatherOp gather, const ScalarCode &scalars);
+
+} // namespace attile::lowering
+
+#endif // ATTILE_LOWERING_ROWGATHERS_H

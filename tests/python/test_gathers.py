@@ -1,0 +1,73 @@
+"""Gathered rows in a loop: that they are right, when the gatherer copies them, and what a bad index does."""
+
+import re
+
+import attile
+import pytest
+import torch
+from kernel_cases import Case
+from support import assemble
+
+SOURCE = """
+@kernel
+def case(
+    a,  # ({rows}, 64), {dtype}, dense, small
+    b,  # (300, 2, 144), {dtype}, dense, small
+    picks,  # (300,), i32, dense, shuffled
+    y: InOut,  # ({rows}, 64), f32, dense, small
+):
+    for rows in grid(tiles({rows}, {rows})):
+        acc = zeros(({rows}, 64), f32)
+        for cols in tiles(300, 64):
+            index = picks[cols]
+            acc += {term}
+        y[rows, :] = acc
+"""
+# A term of the sum, and why its gather is not copied, if it is not.
+TERMS = [
+    ("a[rows, :] @ b[index, 1, span(64, 64)]", None),
+    ("a[rows, :] @ b[index, 1, span(0, 64)].T", None),
+    ("a[rows, :] @ b[picks[index].only(index % 3 > 0), 0, span(0, 64)]", None),
+    ("a[rows, :] @ b[index, 0, span(0, 128)][:, 64:] * index[None, :].to(f32)", None),
+    ("a[rows, :] @ b[index, 0, span(3, 64)]", None),
+    ("a[rows, :] @ b[index, 0, span(0, 64, 61)]", None),
+    ("a[rows, span(0, 48)] @ b[picks[span(cols.start, 48, 300)], 0, span(16, 64, 72)]", None),
+    ("a[rows, :] @ b[index, 0, span(0, 64)] + b[index, 1, span(0, 64)].to(f32).sum(0)[None, :]", None),
+    ("a[rows, :] @ b[index.cumsum(0) % 300, 0, span(0, 64)]", "its indices are more than"),
+]
+
+
+def case(term, dtype="bf16", rows=128):
+    return Case(SOURCE.format(term=term, dtype=dtype, rows=rows))
+
+
+@pytest.mark.parametrize(("dtype", "rows"), [("bf16", 128), ("f8e4m3", 64), ("f32", 64)])
+@pytest.mark.parametrize("term", [term for term, _ in TERMS])
+def test_gathered_rows_are_right(backend, term, dtype, rows):
+    case(term, dtype, rows).check(backend)
+
+
+@pytest.mark.parametrize(("term", "obstacle"), TERMS)
+def test_rows_are_copied_or_the_reason_is_given(term, obstacle):
+    compiled = case(term).compile("sm_90a")
+    assert ('sched.role "gatherer"' in compiled.sched) == (obstacle is None)
+    reasons = [remark for remark in compiled.remarks if "'b' goes through registers" in remark]
+    assert [obstacle in reason for reason in reasons] == [True] * (obstacle is not None)
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f8e4m3", "f32"])
+def test_whole_rows_pass_through_no_register(tmp_path, dtype):
+    ptx = case(TERMS[0][0], dtype, 64).compile("sm_90a").ptx
+    assert "cp.async.cg" in ptx
+    assert set(re.findall(r"ld\.global(?:\.nc)?(\S+)", ptx)) == {".b32"}
+    assert " 0 bytes spill stores" in assemble(ptx, tmp_path)
+
+
+@pytest.mark.parametrize("bad", [300, -1])
+def test_an_index_outside_the_tensor_is_reported(backend, bad):
+    kernel = attile.parse(SOURCE.format(term=TERMS[0][0], dtype="bf16", rows=128)).case
+    a, b = (backend.random(*shape, dtype=torch.bfloat16) for shape in ((128, 64), (300, 2, 144)))
+    picks = torch.arange(300, dtype=torch.int32, device=backend.device)
+    picks[200] = bad
+    with pytest.raises(IndexError, match=f"index {bad} is outside axis 0 of b, whose extent is 300"):
+        backend.run(kernel, a, b, picks, backend.random(128, 64))
