@@ -11,7 +11,7 @@ from unittest import mock
 
 import matplotlib.pyplot as plt
 import torch
-from cpu_workloads import DTYPES, ROOT, Attention, Contest, contests, jax, triton
+from cpu_workloads import DTYPES, ROOT, Attention, Contest, contests, jax, other_kernels, triton
 
 OURS = "attile.attention", ".tile file"
 CONTESTANTS = *OURS, "PyTorch", "Pallas", "Triton"
@@ -75,6 +75,13 @@ def compare_rates(pattern: str, seconds: float) -> Rates:
             leads = (f"{lead(rates, name):.2f}" if name in rates else "" for name in ("PyTorch", "Pallas"))
             print_row(*row, *(f"{rates[name]:.3g}" if name in rates else "" for name in CONTESTANTS), *leads)
     return table
+
+
+def compare_other_kernels(seconds: float) -> None:
+    for kind in "f32", "bf16":
+        taken = {name: race(contest, seconds) for name, contest in other_kernels(DTYPES[kind])}
+        leads = (f"{name} {times['PyTorch'] / times['.tile file']:.2f}" for name, times in taken.items())
+        print(f"Other kernels in {kind}, over eager PyTorch:", ", ".join(leads))
 
 
 def compare_first_calls() -> None:
@@ -144,6 +151,8 @@ def main() -> None:
         parser.error(f"no row matches '{arguments.pattern}'")
     print()
     compare_modes(arguments.seconds)
+    if not arguments.pattern:
+        compare_other_kernels(arguments.seconds)
     plot(table, arguments.plot)
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import os
+import runpy
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -153,6 +154,16 @@ def linear(tokens: int, inputs: int, outputs: int) -> Contest:
         ".tile file": lambda: (kernel(x, weight),),
     }
     return Contest(calls, 2 * tokens * inputs * outputs)
+
+
+def other_kernels(dtype: torch.dtype) -> Iterator[tuple[str, Contest]]:
+    """Each of examples/other_kernels.tile, beside its plain program in eager PyTorch."""
+    example = runpy.run_path(str(ROOT / "examples/other_kernels.py"))
+    for name, plain in example["IN_PYTORCH"].items():
+        given = example["arguments"](name, 1, 1024, 8, 128)
+        given = [x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x for x in given]
+        ways = {"PyTorch": plain, ".tile file": getattr(example["kernels"], name)}
+        yield name, Contest({way: lambda run=run, given=given: (run(*given),) for way, run in ways.items()}, 0)
 
 
 ATTENTION = (

@@ -43,50 +43,110 @@ Tile Machine::withAxisFirst(const TensorView &tile, int axis) {
   return moved;
 }
 
-/// `into = combine(from, into)`, for whole groups.
-static void combineInto(simd::Strip combine, const Matrix &into,
-                        std::byte *from) {
-  simd::Slot to{into.data, into.rowStride};
-  combine(to, {from, into.rowStride}, to, to, into.rows,
-          simd::groupsIn(into.columns));
+/// `out = combine(a, b)`, for whole groups.
+static void combineAll(simd::Strip combine, const Matrix &out, const Matrix &a,
+                       const Matrix &b) {
+  simd::Slot first{a.data, a.rowStride};
+  combine({out.data, out.rowStride}, first, {b.data, b.rowStride}, first,
+          out.rows, simd::groupsIn(out.columns));
+}
+
+/// Combines the `count` blocks of `source`'s rows into the first block of
+/// `work`, which may be `source` itself. Folding one half onto the other sums
+/// pairwise, the same on every target.
+static void foldRows(simd::Strip combine, const Matrix &work, Matrix source,
+                     int count) {
+  int height = source.rows / count, width = source.columns;
+  for (; count > 1; count -= count / 2, source = work) {
+    int half = count / 2 * height;
+    combineAll(combine, work.part(0, 0, half, width),
+               source.part(count * height - half, 0, half, width), source);
+    if (count % 2 != 0 && source.data != work.data)
+      copy(work.part(half, 0, height, width),
+           source.part(half, 0, height, width));
+  }
+}
+
+/// Folds each row onto itself, until it has less than two groups.
+Tile Machine::foldColumns(simd::Strip combine, Tile tile) {
+  if (tile.columns >= 2 * Group && !tile.hasDenseRows())
+    tile = copyOf(tile, tile.rows, tile.columns);
+  while (int half = tile.columns / (2 * Group) * Group) {
+    Tile folded = allocate(tile.dtype, tile.rows, tile.columns - half);
+    combineAll(combine, folded.part(0, 0, tile.rows, half), tile,
+               tile.part(0, half, tile.rows, half));
+    if (int odd = folded.columns - half; odd > 0)
+      copy(folded.part(0, half, tile.rows, odd),
+           tile.part(0, 2 * half, tile.rows, odd));
+    tile = std::move(folded);
+  }
+  return tile;
 }
 
 bool Machine::execute(const op::Reduce &reduce) {
-  // Folding one half onto the other sums pairwise, the same on every target.
   simd::Strip combine = strips[reduce.strip];
-  TensorView source = unfolded(reduce.source);
-  Tile folded;
-  if (const Matrix &given = tiles[reduce.source];
-      reduce.axis == source.rank - 1 && given.columns >= 2 * Group) {
+  std::span shape(typeOf(reduce.source).shape);
+  Matrix source = elements(reduce.source);
+  auto count = static_cast<int>(shape[reduce.axis]);
+  auto finish = [&](const Tile &work) {
+    foldRows(combine, work, work, count);
+    Matrix result = define(reduce.result);
+    std::memcpy(result.data, work.data, result.bytes());
+    return true;
+  };
+
+  if (reduce.axis + 1 == std::ssize(shape)) {
     // Long rows fold where they lie, which leaves less to transpose.
-    folded = copyOf(given, given.rows, given.columns);
-    for (int groups = folded.columns / Group; groups > 1;
-         groups -= groups / 2) {
-      int half = groups / 2 * Group;
-      combineInto(combine,
-                  folded.part(0, groups * Group - half, folded.rows, half),
-                  folded.data);
-      folded.data = folded.at(0, half);
-      folded.columns -= half;
-    }
-    source.shape[reduce.axis] = folded.columns;
-    source = unfold(folded, std::span(source.shape).first(source.rank));
+    Tile folded = foldColumns(combine, tiles[reduce.source]);
+    count = folded.columns;
+    return finish(withAxisFirst(
+        unfold(folded, std::array<int64_t, 2>{folded.rows, count}), 1));
   }
-  Tile work = withAxisFirst(source, reduce.axis);
-  for (int rows = work.rows; rows > 1; rows -= rows / 2)
-    combineInto(combine, work.part(0, 0, rows / 2, work.columns),
-                work.at(rows - rows / 2, 0));
+  if (count == 1 || !source.hasDenseRows() || source.columns % Group != 0)
+    return finish(withAxisFirst(unfold(source, shape), reduce.axis));
+
+  int height = 1;
+  for (size_t axis = reduce.axis + 1; axis + 1 < shape.size(); ++axis)
+    height *= static_cast<int>(shape[axis]);
+  Tile work = allocate(source.dtype, (count + 1) / 2 * height, source.columns);
   Matrix result = define(reduce.result);
-  std::memcpy(result.data, work.data, result.bytes());
+  size_t bytes = work.part(0, 0, height, work.columns).bytes();
+  for (int row = 0; row < source.rows;
+       row += count * height, result.data += bytes) {
+    foldRows(combine, work, source.part(row, 0, count * height, source.columns),
+             count);
+    std::memcpy(result.data, work.data, bytes);
+  }
   return true;
 }
 
+template <typename T>
+static void sumAlongRows(const Matrix &sums, const Matrix &terms) {
+  for (int row = 0; row < terms.rows; ++row) {
+    Line<T> to = sums.line<T>(row), from = terms.line<T>(row);
+    T sum = to[0] = from[0];
+    for (int column = 1, stop = terms.columns; column < stop; ++column)
+      to[column] = sum += from[column];
+  }
+}
+
 bool Machine::execute(const op::Cumsum &cumsum) {
+  const RegisterType &type = typeOf(cumsum.result);
+  // Too few sums to fill a vector.
+  if (cumsum.axis + 1 == std::ssize(type.shape) && type.rows < Group / 2 &&
+      sizeOf(type.dtype) >= 4) {
+    Matrix terms = elements(cumsum.source);
+    (type.dtype == DType::F32 ? sumAlongRows<float>
+     : type.dtype == DType::I32
+         ? sumAlongRows<uint32_t>
+         : sumAlongRows<uint64_t>)(define(cumsum.result), terms);
+    return true;
+  }
   Tile work = withAxisFirst(unfolded(cumsum.source), cumsum.axis);
-  combineInto(strips[cumsum.strip],
-              work.part(1, 0, work.rows - 1, work.columns), work.data);
-  TensorView result = axisFirst(
-      unfold(define(cumsum.result), typeOf(cumsum.result).shape), cumsum.axis);
+  Matrix later = work.part(1, 0, work.rows - 1, work.columns);
+  combineAll(strips[cumsum.strip], later, work, later);
+  TensorView result =
+      axisFirst(unfold(define(cumsum.result), type.shape), cumsum.axis);
   copy(result, shapedLike(work, result));
   return true;
 }

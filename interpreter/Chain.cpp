@@ -165,10 +165,12 @@ static void pick(Matrix to, const Tile &from, std::span<const int> rows,
   if (sizeOf(to.dtype) == 4 && to.isDense() && from.buffer && from.isDense() &&
       from.columns > 1)
     return simd::pickWords(to.asRows(), from.asRows(), rows, columns);
-  withUnsigned(to.dtype, [=, source = Matrix(from)]<typename T>(T) {
-    for (int row = 0; row < to.rows; ++row)
-      for (int column = 0; column < to.columns; ++column)
-        to.get<T>(row, column) = source.get<T>(rows[row], columns[column]);
+  withUnsigned(to.dtype, [&]<typename T>(T) {
+    for (int row = 0; row < to.rows; ++row) {
+      Line<T> out = to.line<T>(row), in = from.line<T>(rows[row]);
+      for (int column = 0, stop = to.columns; column < stop; ++column)
+        out[column] = in[columns[column]];
+    }
   });
 }
 

@@ -146,6 +146,7 @@ private:
   void defineAsPart(Reg reg, const Tile &source, const TensorView &part);
   /// A copy of `tile` with a row of whole groups for each index of `axis`.
   Tile withAxisFirst(const TensorView &tile, int axis);
+  Tile foldColumns(simd::Strip combine, Tile tile);
 
   TensorView &view(Reg reg) { return views[typeOf(reg).view]; }
   bool failOutside(Reg view, int axis, int64_t index);

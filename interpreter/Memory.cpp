@@ -7,6 +7,7 @@
 #include <atomic>
 #include <bit>
 #include <mutex>
+
 #include <thread>
 
 namespace attile::interpreter {
@@ -289,46 +290,111 @@ Tile Machine::liveCorner(Reg valid) {
                                                 : typeOf(valid).columns);
 }
 
+namespace {
+/// One axis of a tensor, and a tile's indices along it.
+struct IndexedAxis {
+  Matrix indices;
+  int64_t extent = 0;
+  int64_t stride = 0;
+  /// Of the indices in the present row.
+  std::optional<int64_t> spacing;
+};
+} // namespace
+
+/// Starts to fetch the memory that a row of indices leads to, which the
+/// processor cannot foresee. The indices have not been checked.
+static void fetchRow(const TensorView &tensor,
+                     std::span<const IndexedAxis> axes, int row, int columns) {
+  constexpr uint64_t MostBytes = 512;
+  uint64_t offset = 0, size = sizeOf(tensor.dtype);
+  for (const IndexedAxis &axis : axes)
+    offset +=
+        static_cast<uint64_t>(axis.stride) * axis.indices.get<int32_t>(row, 0);
+  uintptr_t first = reinterpret_cast<uintptr_t>(tensor.data) + offset * size;
+  for (uint64_t at = 0; at < std::min(columns * size, MostBytes);
+       at += simd::Errands::LineBytes)
+    __builtin_prefetch(reinterpret_cast<const void *>(first + at));
+}
+
 template <typename Visit>
 bool Machine::forEachRun(const op::Positions &at, const Matrix &valid,
                          Visit visit) {
   const TensorView &tensor = view(at.view);
-  std::array<Tile, MaxRank> indices;
-  for (int axis = 0; axis < tensor.rank; ++axis)
-    indices[axis] = corner(at.indices[axis], valid.rows, valid.columns);
-  std::array<std::optional<int64_t>, MaxRank> spacings;
-  auto runAt = [&](int row, int column, int length) {
-    Matrix run{static_cast<std::byte *>(tensor.data), tensor.dtype, 1, length};
-    int64_t offset = 0;
-    for (int axis = 0; axis < tensor.rank; ++axis) {
-      int64_t first = indices[axis].get<int32_t>(row, column);
-      int64_t spacing = spacings[axis].value_or(0);
-      int64_t last = first + (length - 1) * spacing;
-      if (std::min(first, last) < 0 ||
-          std::max(first, last) >= tensor.shape[axis])
-        return length == 1 && failOutside(at.view, axis, first);
-      offset += first * tensor.strides[axis];
-      run.columnStride += spacing * tensor.strides[axis];
+  std::array<Tile, MaxRank> held;
+  std::array<IndexedAxis, MaxRank> room;
+  std::span axes(room.data(), tensor.rank);
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    held[axis] = corner(at.indices[axis], valid.rows, valid.columns);
+    axes[axis] = {held[axis], tensor.shape[axis], tensor.strides[axis]};
+  }
+  auto *const data = static_cast<std::byte *>(tensor.data);
+  const DType dtype = tensor.dtype;
+  const int size = sizeOf(dtype), columns = valid.columns;
+
+  // A row of evenly spaced indices, as in a paged cache, moves in one piece.
+  auto visitWhole = [&](int row) {
+    int64_t offset = 0, stride = 0;
+    for (IndexedAxis &axis : axes) {
+      int64_t first = axis.indices.get<int32_t>(row, 0);
+      int64_t last = first + (columns - 1) * axis.spacing.value_or(0);
+      if (!axis.spacing || std::min(first, last) < 0 ||
+          std::max(first, last) >= axis.extent)
+        return false;
+      offset += first * axis.stride;
+      stride += *axis.spacing * axis.stride;
     }
-    run.data += offset * sizeOf(tensor.dtype);
-    visit(row, column, run);
+    visit(row, 0, Matrix{data + offset * size, dtype, 1, columns, 0, stride});
+    return true;
+  };
+  auto visitEach = [&](int row) {
+    struct Varying {
+      Line<int32_t> indices;
+      int64_t extent, stride;
+      int axis;
+    };
+    std::array<Varying, MaxRank> varying;
+    size_t count = 0;
+    int64_t common = 0;
+    for (int number = 0; number < std::ssize(axes); ++number) {
+      const IndexedAxis &axis = axes[number];
+      int64_t first = axis.indices.get<int32_t>(row, 0);
+      if (axis.spacing == 0 && first >= 0 && first < axis.extent)
+        common += first * axis.stride;
+      else
+        varying[count++] = {axis.indices.line<int32_t>(row), axis.extent,
+                            axis.stride, number};
+    }
+    Line<uint8_t> validity = valid.line<uint8_t>(row);
+    for (int column = 0; column < columns; ++column) {
+      if (validity[column] == 0)
+        continue;
+      int64_t offset = common;
+      for (const Varying &line : std::span(varying).first(count)) {
+        int64_t index = line.indices[column];
+        if (index < 0 || index >= line.extent)
+          return failOutside(at.view, line.axis, index);
+        offset += index * line.stride;
+      }
+      visit(row, column, Matrix{data + offset * size, dtype, 1, 1});
+    }
     return true;
   };
 
-  for (int row = 0; row < valid.rows; ++row) {
-    // A row of evenly spaced indices, as in a paged cache, moves in one piece.
-    bool isRun = isAllTrue(valid, row);
-    for (int axis = 0; axis < tensor.rank; ++axis) {
-      if (row == 0 || indices[axis].rowStride != 0)
-        spacings[axis] = spacingOf(indices[axis], row);
-      isRun &= spacings[axis].has_value();
-    }
-    if (isRun ? runAt(row, 0, valid.columns)
-              : valid.part(row, 0, 1, valid.columns).endsInZeros())
+  constexpr int RowsAhead = 4;
+  for (int row = 0, fetched = 1; row < valid.rows; ++row) {
+    for (IndexedAxis &axis : axes)
+      if (row == 0 ||
+          (axis.indices.rowStride != 0 && axis.indices.columnStride != 0))
+        axis.spacing = spacingOf(axis.indices, row);
+    if (axes.back().spacing == 1)
+      for (fetched = std::max(fetched, row + 1);
+           fetched < std::min(row + RowsAhead + 1, valid.rows); ++fetched)
+        fetchRow(tensor, axes, fetched, columns);
+    if (isAllTrue(valid, row) ? visitWhole(row)
+                              : valid.part(row, 0, 1, columns).endsInZeros())
       continue;
-    for (int column = 0; column < valid.columns; ++column)
-      if (valid.get<uint8_t>(row, column) != 0 && !runAt(row, column, 1))
-        return false;
+    if (!visitEach(row))
+      return false;
   }
   return true;
 }
@@ -336,14 +402,20 @@ bool Machine::forEachRun(const op::Positions &at, const Matrix &valid,
 bool Machine::execute(const op::Gather &gather) {
   Tile valid = liveCorner(gather.at.valid);
   Matrix result = define(gather.result, valid.rows, valid.columns);
-  std::memset(result.data, 0, result.bytes());
-  return forEachRun(
-      gather.at, valid, [&](int row, int column, const Matrix &run) {
-        if (run.columns == 1)
-          std::memcpy(result.at(row, column), run.data, sizeOf(run.dtype));
-        else
-          copy(result.part(row, column, 1, run.columns), run);
-      });
+  for (int row = 0; row < valid.rows; ++row)
+    if (!isAllTrue(valid, row))
+      std::memset(result.at(row, 0), 0,
+                  result.part(0, 0, 1, result.columns).bytes());
+  return withUnsigned(result.dtype, [&]<typename T>(T) {
+    return forEachRun(gather.at, valid,
+                      [result](int row, int column, const Matrix &run) {
+                        if (run.columns == 1)
+                          std::memcpy(&result.template get<T>(row, column),
+                                      run.data, sizeof(T));
+                        else
+                          copy(result.part(row, column, 1, run.columns), run);
+                      });
+  });
 }
 
 bool Machine::execute(const op::Scatter &scatter) {

@@ -47,10 +47,13 @@ std::optional<Matrix> fold(const TensorView &tensor) {
 }
 
 template <typename T>
-static void copyEach(Matrix to, Matrix from) {
-  for (int row = 0; row < to.rows; ++row)
-    for (int column = 0; column < to.columns; ++column)
-      to.get<T>(row, column) = from.get<T>(row, column);
+static void copyEach(const Matrix &to, const Matrix &from) {
+  for (int row = 0; row < to.rows; ++row) {
+    Line<T> out = to.line<T>(row), in = from.line<T>(row);
+#pragma GCC unroll 4
+    for (int column = 0, stop = to.columns; column < stop; ++column)
+      out[column] = in[column];
+  }
 }
 
 void copy(const Matrix &to, const Matrix &from) {

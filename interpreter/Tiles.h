@@ -27,6 +27,16 @@ namespace attile::interpreter {
 
 inline bool isFloat(DType dtype) { return dtype >= DType::F8E4M3; }
 
+/// One row of a matrix. A loop keeps it in registers, but would read a Matrix
+/// again after each store.
+template <typename T>
+struct Line {
+  T *first = nullptr;
+  int64_t stride = 0;
+
+  T &operator[](int64_t column) const { return first[column * stride]; }
+};
+
 /// A tile of any rank: its last axis is the columns, and its other axes
 /// together are the rows. Strides count elements, and may be zero or negative.
 struct Matrix {
@@ -75,6 +85,10 @@ struct Matrix {
   template <typename T>
   T &get(int64_t row, int64_t column) const {
     return as<T>()[row * rowStride + column * columnStride];
+  }
+  template <typename T>
+  Line<T> line(int64_t row) const {
+    return {&get<T>(row, 0), columnStride};
   }
   template <typename T>
   T *as() const {

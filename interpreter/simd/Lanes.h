@@ -37,14 +37,20 @@ T negated(T a) {
 // Neither traps: a lane that the kernel goes on to discard may hold anything.
 template <typename T>
 T quotient(T a, T b) {
-  if (std::is_signed_v<T> && b == static_cast<T>(-1))
-    return negated(a);
-  return b == 0 ? 0 : a / b;
+  bool negates = std::is_signed_v<T> && b == static_cast<T>(-1);
+  T divisor = b == 0 || negates ? 1 : b, usual;
+  // Vectors divide only floats. A double is too exact to cross a whole number.
+  if constexpr (std::is_same_v<T, int32_t>)
+    usual = static_cast<T>(static_cast<double>(a) / divisor);
+  else
+    usual = a / divisor;
+  return negates ? negated(a) : b == 0 ? 0 : usual;
 }
 
 template <typename T>
 T rest(T a, T b) {
-  return b == 0 || (std::is_signed_v<T> && b == static_cast<T>(-1)) ? 0 : a % b;
+  using Bits = std::make_unsigned_t<T>;
+  return b == 0 ? 0 : static_cast<T>(a - static_cast<Bits>(quotient(a, b)) * b);
 }
 
 template <typename T>

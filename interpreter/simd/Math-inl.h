@@ -9,8 +9,10 @@
 #define ATTILE_INTERPRETER_SIMD_MATH_INL_H
 #endif
 
+#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
+#include <array>
 #include <cmath>
 
 HWY_BEFORE_NAMESPACE();
@@ -146,6 +148,40 @@ HWY_INLINE Vector hyperbolicTangent(Vector x) {
   Vector far = hn::Sub(splat(1), hn::Div(splat(2), grown));
   return hn::CopySignToAbs(
       hn::IfThenElse(hn::Lt(size, splat(0.55F)), nearZero, far), x);
+}
+
+/// From 1 on, the logarithm of `1 - erf(x)` is nearly a parabola.
+HWY_INLINE Vector errorFunction(Vector x) {
+  Vector size = atMost(hn::Abs(x), 4);
+  Vector nearZero =
+      hn::MulAdd(polynomial(hn::Mul(size, size), 0.128379166F, -0.37612626F,
+                            0.112835854F, -0.026853811F, 0.00518832542F,
+                            -0.000801017333F, 7.85378725e-05F),
+                 size, size);
+  Vector rest = boundedExponential(polynomial(
+      hn::Sub(size, splat(1)), -1.84960556F, -2.6389668F, -0.843117595F,
+      -0.0415035076F, 0.00989547651F, -0.00182939344F, 0.000186381658F));
+  return hn::CopySignToAbs(
+      hn::IfThenElse(hn::Lt(size, splat(1)), nearZero, hn::Sub(splat(1), rest)),
+      x);
+}
+
+/// The sine or the cosine. Highway's are accurate only for modest angles.
+template <bool IsCosine>
+HWY_INLINE Vector wave(Vector x) {
+  constexpr float Modest = 39000;
+  auto isModest = hn::Lt(hn::Abs(x), splat(Modest));
+  Vector angle = hn::IfThenElseZero(isModest, x);
+  Vector usual = IsCosine ? hn::Cos(Floats(), angle)
+                          : hn::IfThenElse(hn::Eq(x, splat(0)), x,
+                                           hn::Sin(Floats(), angle));
+  if (HWY_LIKELY(hn::AllTrue(Floats(), isModest)))
+    return usual;
+  std::array<float, Lanes> lanes;
+  hn::StoreU(x, Floats(), lanes.data());
+  for (float &lane : lanes)
+    lane = IsCosine ? std::cos(lane) : std::sin(lane);
+  return hn::IfThenElse(isModest, usual, hn::LoadU(Floats(), lanes.data()));
 }
 
 /// The even lanes, and the odd lanes, of `low` followed by `high`.

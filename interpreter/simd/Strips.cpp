@@ -87,6 +87,22 @@ struct MapVectors {
   struct Map<Id, float> : MapVectors<float, float, Id::apply> {};
 #include "interpreter/simd/Elementwise.def"
 
+/// Left to itself, the compiler would narrow these and then widen them again.
+template <uint32_t Mask>
+HWY_INLINE void lowBytes(uint8_t *to, const uint32_t *from, const uint32_t *) {
+  hn::Rebind<uint8_t, Floats> tag;
+  hn::StoreU(hn::TruncateTo(tag, hn::And(hn::LoadU(Words(), from),
+                                         hn::Set(Words(), Mask))),
+             tag, to);
+}
+
+template <>
+struct Map<NarrowBool, uint32_t> : MapVectors<uint8_t, uint32_t, lowBytes<1>> {
+};
+template <>
+struct Map<NarrowI8, uint32_t> : MapVectors<uint8_t, uint32_t, lowBytes<0xFF>> {
+};
+
 #if HWY_TARGET != HWY_SCALAR
 HWY_INLINE void highWords(uint32_t *to, const uint32_t *a, const uint32_t *b) {
   auto odd = [](auto words) HWY_ATTR {

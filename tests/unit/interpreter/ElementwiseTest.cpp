@@ -4,6 +4,7 @@
 #include "tests/unit/interpreter/Harness.h"
 
 #include <cmath>
+#include <numbers>
 #include <random>
 
 namespace attile::test {
@@ -237,11 +238,12 @@ TEST(Elementwise, EveryNarrowFloatWidensExactlyAndTiesRoundToEven) {
 }
 
 TEST(Elementwise, FunctionsAreAccurateToAFewUnitsInTheLastPlace) {
-  std::vector<double> probes{0,     Infinity, -Infinity, NAN,   1e30, -1e30,
-                             1e-30, 88.7,     88.8,      127.9, 128,  87.5,
-                             88.2,  127.4,    -87.3,     -125.9};
+  std::vector<double> probes{0,     Infinity, -Infinity, NAN,    1e30, -1e30,
+                             1e-30, 88.7,     88.8,      127.9,  128,  87.5,
+                             88.2,  127.4,    -87.3,     -125.9, -0.0};
   for (int i = -1500; i <= 1500; ++i)
-    probes.insert(probes.end(), {i / 11.3, i / 997.0});
+    probes.insert(probes.end(), {i / 11.3, i / 997.0, i * std::numbers::pi / 2,
+                                 i * 33 * std::numbers::pi / 2});
   std::vector given{Array(F32, {std::ssize(probes)}, probes)};
   const std::map<std::string, double (*)(double)> functions{
       {"exp", std::exp},
@@ -261,7 +263,10 @@ TEST(Elementwise, FunctionsAreAccurateToAFewUnitsInTheLastPlace) {
       for (size_t i = 0; i < got.size(); ++i) {
         float wanted = static_cast<float>(function(given[0][i]));
         SCOPED_TRACE(text::format("{}({})", name, given[0][i]));
-        if (std::isfinite(wanted))
+        if (given[0][i] == 0 && wanted == 0)
+          ASSERT_TRUE(got[i] == 0 &&
+                      std::signbit(got[i]) == std::signbit(wanted));
+        else if (std::isfinite(wanted))
           ASSERT_NEAR(got[i], wanted, 0x1p-22 * std::fabs(wanted) + 0x1.1p-126);
         else
           ASSERT_THAT(got[i], testing::NanSensitiveDoubleEq(wanted));
