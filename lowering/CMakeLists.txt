@@ -34,6 +34,7 @@ attile_layer(attile-lowering MLIR UNITY
     TileDecompose.cpp
     TileExpandHidden.cpp
     TileFindTrend.cpp
+        TileFlattenLoads.cpp
     TileFuse.cpp
     TileGuardMasks.cpp
     TileSink.cpp

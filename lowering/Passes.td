@@ -40,6 +40,9 @@ def TileSinkPass : LaunchPass<"tile-sink",
 def Portable : Option<"portable", "portable", "bool", "false",
                       "Use neither a copy engine nor asynchronous dots">;
 
+def TileFlattenLoadsPass : LaunchPass<"tile-flatten-loads",
+  "Read as a matrix the tile of three axes that is reshaped to an operand">;
+
 def TileDecomposePass : LaunchPass<"tile-decompose",
   "Rewrite what the hardware lacks in terms of what it has"> {
   let options = [Portable];

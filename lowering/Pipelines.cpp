@@ -59,6 +59,7 @@ static void addOptimize(OpPassManager &passes) {
 }
 
 static void addSchedule(OpPassManager &passes, const Target &target) {
+  passes.addPass(createTileFlattenLoadsPass());
   passes.addPass(createTileDecomposePass({target.portable}));
   passes.addPass(createTileCheckBoundsPass());
   addCleanup(passes);

@@ -114,7 +114,7 @@ StringRef Routes::obstacleTo(tile::GatherOp gather) const {
   if (!indexCodeOf(gather, scalars))
     return "its indices are more than loads and arithmetic on them";
   // The gatherer's registers come out of the consumers'.
-  if (!isInLoop(gather))
+  if (!isInLoop(gather) && !gathersInLoop)
     return "it is gathered only once for each grid point";
   if (means.portable ||
       spareGroups(team.groups) < (conversions.empty() ? 1 : 2))
@@ -202,8 +202,8 @@ void Routes::routeOperands(tile::GridOp grid, const Layouts &layouts) {
     return isCopied(tile.getDefiningOp());
   };
   // A left operand that outlives a step holds its registers all through the
-  // loop.
-  constexpr int64_t MostHeldBytes = 192;
+  // loop. A gatherer leaves two groups fewer.
+  int64_t mostHeldBytes = gathersInLoop && team.groups > 1 ? 96 : 192;
   auto isHeld = [&](tile::DotOp dot) {
     auto loop = dot->getParentOfType<LoopLikeOpInterface>();
     return loop && loop.isDefinedOutsideOfLoop(bufferedTileOf(dot.getA()));
@@ -221,7 +221,7 @@ void Routes::routeOperands(tile::GridOp grid, const Layouts &layouts) {
     bool liesRight = natural.empty() ||
                      natural == Layout{layouts.natural(dot)[0], team.columns()};
     Value a = bufferedTileOf(dot.getA()), b = bufferedTileOf(dot.getB());
-    bool crowds = isHeld(dot) && heldBytes > MostHeldBytes &&
+    bool crowds = isHeld(dot) && heldBytes > mostHeldBytes &&
                   means.thrift == Thrift::None;
     // The tensor cores would want 8-bit floats in another order of registers.
     if (tryCopy(a) || dot.getA().getType().getElementTypeBitWidth() == 8 ||
@@ -331,6 +331,9 @@ Routes::Routes(tile::GridOp grid, Team team, const Layouts &layouts,
     return;
   if (means.thrift != Thrift::None)
     means.sharedBytes = 0;
+  grid.walk([&](tile::GatherOp gather) {
+    gathersInLoop |= gathersRows(gather) && obstacleTo(gather).empty();
+  });
   routeOperands(grid, layouts);
   if (!means.portable && converterGroups() > 0)
     findConversions();

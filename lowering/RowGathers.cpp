@@ -52,8 +52,13 @@ static bool isLocal(Operation *op) {
   };
   if (isa<tile::LoadOp, tile::GatherOp>(op))
     return !tile::isWritten(op->getOperand(0));
-  if (isa<tile::ReshapeOp>(op))
-    return longAxes(op->getOperand(0)) == longAxes(op->getResult(0));
+  if (auto reshape = dyn_cast<tile::ReshapeOp>(op)) {
+    // Rows in groups of a power of two keep their threads.
+    SmallVector<int64_t> from = longAxes(reshape.getSource()),
+                         to = longAxes(reshape);
+    return from == to || (from.size() == 3 && llvm::isPowerOf2_64(from[1]) &&
+                          to == SmallVector{from[0] * from[1], from[2]});
+  }
   return op->hasTrait<OpTrait::Elementwise>() ||
          isa<arith::ConstantOp, tile::IotaOp, tile::SplatOp, tile::BroadcastOp>(
              op);

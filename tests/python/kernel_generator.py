@@ -165,8 +165,8 @@ class Generator:
         """Indices for a tile of `shape`, with `scalars` among them."""
         is_scattered = shape and self.oddly(0.2)
         indices = self.scattered(shape, are_distinct) if is_scattered else [self.range(size, True) for size in shape]
-        if len(shape) == 2 and self.picks_rows():
-            indices = [*self.scattered(shape[:1], are_distinct), self.range(shape[1], True)]
+        if len(shape) > 1 and self.picks_rows():
+            indices = [*self.scattered(shape[:1], are_distinct), *(self.range(size, True) for size in shape[1:])]
         for scalar in scalars or [Index("0", 1)] * (not shape):
             indices.insert(self.between(0, max(0, len(indices) - 1 + self.oddly(0.2))), scalar)
         return indices
@@ -422,12 +422,16 @@ class Generator:
             whole = self.load((top + stored[0], left + stored[1] + self.pick([0, 8, 16, 64])), dtype)
             return f"{whole}[{top}:, {left}:{left + stored[1]}]"
 
+        def window():
+            inner = self.pick([n for n in (4, 8, 16, 24, 32) if stored[0] % n == 0] or [1])
+            return f"{self.load((stored[0] // inner, inner, stored[1]), dtype)}.reshape({stored})"
+
         def widened():
             return f"{self.load(stored, self.pick(['i8', 'f8e4m3', 'f8e5m2', 'f32']))}.to({dtype})"
 
         is_transposed = self.chance(0.4)
         stored = shape[::-1] if is_transposed else shape
-        loaded = [12, lambda: self.load(stored, dtype), 1, pages, 2, part, 1, widened]
+        loaded = [12, lambda: self.load(stored, dtype), 1, pages, 2, part, 1, window, 1, widened]
         if self.chance(0.1) or self.oddly(0.6):
             return self.tile(stored, dtype, depth) + ".T" * is_transposed
         return self.let(self.one_of(*loaded), stored, dtype) + ".T" * is_transposed

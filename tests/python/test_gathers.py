@@ -13,6 +13,7 @@ SOURCE = """
 def case(
     a,  # ({rows}, 64), {dtype}, dense, small
     b,  # (300, 2, 144), {dtype}, dense, small
+    pool,  # (300, 16, 64), {dtype}, dense, small
     picks,  # (300,), i32, dense, shuffled
     y: InOut,  # ({rows}, 64), f32, dense, small
 ):
@@ -33,6 +34,8 @@ TERMS = [
     ("a[rows, :] @ b[index, 0, span(0, 64, 61)]", None),
     ("a[rows, span(0, 48)] @ b[picks[span(cols.start, 48, 300)], 0, span(16, 64, 72)]", None),
     ("a[rows, :] @ b[index, 0, span(0, 64)] + b[index, 1, span(0, 64)].to(f32).sum(0)[None, :]", None),
+    ("a[rows, :] @ pool[picks[span(cols.start, 4, 258)], :, :].reshape((64, 64))", None),
+    ("a[picks[rows] % 64, :] @ b[index, 0, span(0, 64)]", None),
     ("a[rows, :] @ b[index.cumsum(0) % 300, 0, span(0, 64)]", "its indices are more than"),
 ]
 
@@ -51,8 +54,15 @@ def test_gathered_rows_are_right(backend, term, dtype, rows):
 def test_rows_are_copied_or_the_reason_is_given(term, obstacle):
     compiled = case(term).compile("sm_90a")
     assert ('sched.role "gatherer"' in compiled.sched) == (obstacle is None)
-    reasons = [remark for remark in compiled.remarks if "'b' goes through registers" in remark]
+    reasons = [remark for remark in compiled.remarks if "goes through registers" in remark]
     assert [obstacle in reason for reason in reasons] == [True] * (obstacle is not None)
+
+
+@pytest.mark.parametrize(("stop", "rows"), [(300, "span(8, 8)"), (259, "span(3, 8, 9)")])
+def test_a_window_of_three_axes_is_copied_in_pieces(backend, stop, rows):
+    made = case(f"a[rows, :] @ pool[span(cols.start, 8, {stop}), {rows}, :].reshape((64, 64))")
+    made.check(backend)
+    assert made.compile("sm_90a").sched.count("part [8, 64]") == 8
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "f8e4m3", "f32"])
@@ -66,8 +76,8 @@ def test_whole_rows_pass_through_no_register(tmp_path, dtype):
 @pytest.mark.parametrize("bad", [300, -1])
 def test_an_index_outside_the_tensor_is_reported(backend, bad):
     kernel = attile.parse(SOURCE.format(term=TERMS[0][0], dtype="bf16", rows=128)).case
-    a, b = (backend.random(*shape, dtype=torch.bfloat16) for shape in ((128, 64), (300, 2, 144)))
+    a, b, pool = (backend.random(*shape, dtype=torch.bfloat16) for shape in ((128, 64), (300, 2, 144), (300, 16, 64)))
     picks = torch.arange(300, dtype=torch.int32, device=backend.device)
     picks[200] = bad
     with pytest.raises(IndexError, match=f"index {bad} is outside axis 0 of b, whose extent is 300"):
-        backend.run(kernel, a, b, picks, backend.random(128, 64))
+        backend.run(kernel, a, b, pool, picks, backend.random(128, 64))
