@@ -168,7 +168,7 @@ static std::optional<size_t> divide(MutableArrayRef<int64_t> left,
 
 /// A thread gets a run of the last axis. Groups and warps take the outer axes,
 /// and lanes the inner ones, so that a warp's access is to adjacent memory.
-Layout Team::spread(Shape shape, std::optional<size_t> inOneWarp) const {
+static Layout spreadInRuns(int64_t groups, Shape shape, std::optional<size_t> inOneWarp, int64_t run) {
   Layout layout(shape.size());
   SmallVector<size_t> outerFirst = longAxesOf(shape),
                       innerFirst(llvm::reverse(outerFirst));
@@ -179,7 +179,7 @@ Layout Team::spread(Shape shape, std::optional<size_t> inOneWarp) const {
   SmallVector<int64_t> left(shape);
   std::vector<std::string> patterns(shape.size());
   size_t last = innerFirst.front();
-  while (left[last] % 2 == 0 && shape[last] / left[last] < LongestRun &&
+  while (left[last] % 2 == 0 && shape[last] / left[last] < run &&
          llvm::product_of(left) >= 2 * groups * sched::ThreadsPerGroup) {
     left[last] /= 2;
     patterns[last] += AxisMap::Register;
@@ -201,6 +201,16 @@ Layout Team::spread(Shape shape, std::optional<size_t> inOneWarp) const {
   for (auto [axis, pattern] : llvm::zip_equal(layout, patterns))
     axis.map = AxisMap(pattern);
   return layout;
+}
+
+/// Shorter runs leave more of the last axis to divide, and so may pad less.
+Layout Team::spread(Shape shape, std::optional<size_t> inOneWarp) const {
+  Layout best = spreadInRuns(groups, shape, inOneWarp, LongestRun);
+  for (int64_t run = LongestRun / 2; run > 0; run /= 2)
+    if (Layout other = spreadInRuns(groups, shape, inOneWarp, run);
+        3 * registers(shape, other) <= 2 * registers(shape, best))
+      best = other;
+  return best;
 }
 
 Layout Team::usual(Shape shape) const {

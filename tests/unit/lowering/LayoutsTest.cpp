@@ -80,7 +80,7 @@ TEST_F(Layouts, ASpreadTileHasEveryElementAndWastesLittle) {
     int64_t elements = llvm::product_of(shape),
             threads = team.groups * sched::ThreadsPerGroup;
     ASSERT_EQ(std::ssize(held), elements);
-    EXPECT_LE(std::ssize(all) / threads, 2 * elements / threads + 8);
+    EXPECT_LE(std::ssize(all) / threads, 2 * elements / threads + 4);
     size_t axis = random() % shape.size();
     EXPECT_FALSE(team.spread(shape, axis)[axis].crossesWarps());
   }
