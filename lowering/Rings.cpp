@@ -38,11 +38,19 @@ void lowering::grow(sched::RingOp ring, ArrayRef<int64_t> shape) {
 RingOp lowering::ringCopiedBy(Operation *op) {
   if (auto copy = dyn_cast<sched::CopyInOp>(op))
     return sched::ringOf(copy.getRing());
-  auto wait = dyn_cast<sched::WaitOp>(op);
-  RingOp ring = wait && wait.getBarrier() == Barrier::Free
-                    ? sched::ringOf(wait.getRing())
-                    : nullptr;
-  return ring && sched::isCopiedInto(ring) ? ring : nullptr;
+  if (auto gather = dyn_cast<sched::GatherInOp>(op))
+    return sched::ringOf(
+        gather.getWindow().getDefiningOp<sched::WindowOp>().getRing());
+  RingOp ring;
+  if (auto wait = dyn_cast<sched::WaitOp>(op);
+      wait && wait.getBarrier() == Barrier::Free)
+    ring = sched::ringOf(wait.getRing());
+  if (auto arrive = dyn_cast<sched::ArriveOp>(op);
+      arrive && arrive.getBarrier() == Barrier::Full)
+    ring = sched::ringOf(arrive.getRing());
+  return ring && (sched::isCopiedInto(ring) || sched::isGatheredInto(ring))
+             ? ring
+             : nullptr;
 }
 
 int64_t lowering::dataBytes(RingOp ring) {

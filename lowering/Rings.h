@@ -29,7 +29,8 @@ sched::RingOp declareRing(mlir::Operation *before, mlir::Location loc,
 /// Makes the ring's slots at least as large as `shape`, in whole panels.
 void grow(sched::RingOp ring, llvm::ArrayRef<int64_t> shape);
 
-/// The ring that `op` starts a copy into, or waits to; or null.
+/// The ring that `op` starts a copy or a gather into, or waits to, or arrives
+/// at for one; or null.
 sched::RingOp ringCopiedBy(mlir::Operation *op);
 
 int64_t dataBytes(sched::RingOp ring);

@@ -113,10 +113,10 @@ StringRef Routes::obstacleTo(tile::GatherOp gather) const {
     return Written;
   if (!indexCodeOf(gather, scalars))
     return "its indices are more than loads and arithmetic on them";
-  // The gatherer's registers come out of the consumers'.
-  if (!isInLoop(gather) && !gathersInLoop)
+  // That is not worth a gatherer, whose registers come out of the consumers'.
+  if (!isInLoop(gather) && !hasGatherer)
     return "it is gathered only once for each grid point";
-  if (means.portable ||
+  if (!means.portable &&
       spareGroups(team.groups) < (conversions.empty() ? 1 : 2))
     return "there is no room for threads that would gather it";
   return {};
@@ -203,7 +203,7 @@ void Routes::routeOperands(tile::GridOp grid, const Layouts &layouts) {
   };
   // A left operand that outlives a step holds its registers all through the
   // loop. A gatherer leaves two groups fewer.
-  int64_t mostHeldBytes = gathersInLoop && team.groups > 1 ? 96 : 192;
+  int64_t mostHeldBytes = hasGatherer && team.groups > 1 ? 96 : 192;
   auto isHeld = [&](tile::DotOp dot) {
     auto loop = dot->getParentOfType<LoopLikeOpInterface>();
     return loop && loop.isDefinedOutsideOfLoop(bufferedTileOf(dot.getA()));
@@ -332,7 +332,8 @@ Routes::Routes(tile::GridOp grid, Team team, const Layouts &layouts,
   if (means.thrift != Thrift::None)
     means.sharedBytes = 0;
   grid.walk([&](tile::GatherOp gather) {
-    gathersInLoop |= gathersRows(gather) && obstacleTo(gather).empty();
+    hasGatherer |=
+        !means.portable && gathersRows(gather) && obstacleTo(gather).empty();
   });
   routeOperands(grid, layouts);
   if (!means.portable && converterGroups() > 0)

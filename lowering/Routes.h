@@ -99,7 +99,7 @@ private:
   llvm::DenseSet<mlir::Operation *> copied, leftInBuffer;
   std::vector<std::pair<mlir::Location, std::string>> remarks;
   int64_t panels = 0;
-  bool gathersInLoop = false;
+  bool hasGatherer = false;
 };
 
 } // namespace attile::lowering

@@ -1,6 +1,6 @@
-// Recognises the gathers that a role of its own, the *gatherer*, can copy into
-// a ring: those of whole runs of rows, such as `k[b, index]`, whose indices it
-// can work out without the consumers.
+// Recognises the gathers that can be copied into a ring ahead of their use:
+// those of rows, such as `k[b, index]`, whose indices need nothing that the
+// consumers compute. On Hopper a role of its own, the *gatherer*, copies them.
 
 #ifndef ATTILE_LOWERING_ROWGATHERS_H
 #define ATTILE_LOWERING_ROWGATHERS_H

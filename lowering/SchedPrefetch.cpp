@@ -33,10 +33,11 @@ struct Fetch {
 };
 } // namespace
 
+/// The only tiles that a copy can need are the indices of gathered rows.
 static bool mayRepeat(Operation *op) {
-  auto load = dyn_cast<tile::LoadOp>(op);
-  return load ? load.getBox().empty() && !tile::isWritten(load.getView())
-              : isCheapScalar(op);
+  return isa<tile::LoadOp, tile::GatherOp>(op)
+             ? !tile::isWritten(op->getOperand(0))
+             : isPure(op);
 }
 
 static SmallVector<Fetch, 0> fetchesOf(scf::ForOp loop, Block *step) {

@@ -153,16 +153,6 @@ void Splitter::findHeader() {
             slow.push_back(result);
 }
 
-static bool isPartOfGather(Operation *op) {
-  auto isOn = [](auto barrier, sched::Barrier which) {
-    return barrier && barrier.getBarrier() == which &&
-           sched::isGatheredInto(sched::ringOf(barrier.getRing()));
-  };
-  return isa<sched::GatherInOp>(op) ||
-         isOn(dyn_cast<sched::WaitOp>(op), sched::Barrier::Free) ||
-         isOn(dyn_cast<sched::ArriveOp>(op), sched::Barrier::Full);
-}
-
 /// The role that must run `op`, or `Any` if it runs wherever it is needed.
 Role Splitter::roleOf(Operation *op) {
   if (op->getNumRegions() || isMemoryEffectFree(op) ||
@@ -172,11 +162,12 @@ Role Splitter::roleOf(Operation *op) {
     return Role::Scheduler;
   if (op->hasAttr(ConverterAttribute))
     return Role::Converter;
-  if (isPartOfGather(op))
-    return Role::Gatherer;
+
   sched::RingOp ring = ringCopiedBy(op);
   if (!ring)
     return Role::Consumer;
+  if (sched::isGatheredInto(ring))
+    return Role::Gatherer;
   return llvm::is_contained(
              streamed.getArrayRef().take_back(streamed.size() / 2),
              ring.getResult())

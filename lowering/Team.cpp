@@ -168,7 +168,8 @@ static std::optional<size_t> divide(MutableArrayRef<int64_t> left,
 
 /// A thread gets a run of the last axis. Groups and warps take the outer axes,
 /// and lanes the inner ones, so that a warp's access is to adjacent memory.
-static Layout spreadInRuns(int64_t groups, Shape shape, std::optional<size_t> inOneWarp, int64_t run) {
+static Layout spreadInRuns(int64_t groups, Shape shape,
+                           std::optional<size_t> inOneWarp, int64_t run) {
   Layout layout(shape.size());
   SmallVector<size_t> outerFirst = longAxesOf(shape),
                       innerFirst(llvm::reverse(outerFirst));

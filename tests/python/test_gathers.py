@@ -65,12 +65,24 @@ def test_a_window_of_three_axes_is_copied_in_pieces(backend, stop, rows):
     assert made.compile("sm_90a").sched.count("part [8, 64]") == 8
 
 
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
 @pytest.mark.parametrize("dtype", ["bf16", "f8e4m3", "f32"])
-def test_whole_rows_pass_through_no_register(tmp_path, dtype):
-    ptx = case(TERMS[0][0], dtype, 64).compile("sm_90a").ptx
+def test_whole_rows_pass_through_no_register(dtype, arch):
+    ptx = case(TERMS[0][0], dtype, 64).compile(arch).ptx
     assert "cp.async.cg" in ptx
     assert set(re.findall(r"ld\.global(?:\.nc)?(\S+)", ptx)) == {".b32"}
-    assert " 0 bytes spill stores" in assemble(ptx, tmp_path)
+
+
+@pytest.mark.parametrize("rows", [64, 128])
+@pytest.mark.parametrize("dtype", ["bf16", "f8e4m3", "f32"])
+def test_the_gatherer_leaves_enough_registers(tmp_path, dtype, rows):
+    assert " 0 bytes spill stores" in assemble(case(TERMS[0][0], dtype, rows).compile("sm_90a").ptx, tmp_path)
+
+
+def test_without_a_gatherer_rows_are_copied_a_step_ahead():
+    before, loop = case(TERMS[0][0]).compile("sm_80").sched.rsplit("scf.while", 1)
+    assert "sched.gather_in" in before
+    assert loop.index("sched.dot") < loop.index("sched.gather_in")
 
 
 @pytest.mark.parametrize("bad", [300, -1])
