@@ -11,6 +11,7 @@
 
 #include "api/Error.h"
 #include "api/Tensor.h"
+#include "runtime/Processors.h"
 
 #include <functional>
 #include <optional>
@@ -131,8 +132,8 @@ struct CallOptions {
   std::uint64_t seed = 0;
   /// Takes each line that an interpreted kernel prints.
   std::function<void(std::string_view)> print;
-  /// The value of `processors()`, if not that of where the call runs.
-  std::int64_t processors = 0;
+  /// With a count, they stand for those on which the call runs.
+  Processors processors = {};
 
   /// Runs in the interpreter under the checker, and throws a CheckError if that
   /// finds anything. With an `arch`, it checks that GPU's schedule as well.

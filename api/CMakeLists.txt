@@ -32,6 +32,6 @@ set_target_properties(attile PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}
 set_target_properties(attile PROPERTIES INSTALL_RPATH "$ORIGIN")
 install(TARGETS attile EXPORT attile LIBRARY DESTINATION lib COMPONENT product INCLUDES DESTINATION include/attile)
 install(FILES Attention.h Attile.h Debugging.h Error.h Tensor.h Tuning.h DESTINATION include/attile/api COMPONENT product)
-install(FILES ../runtime/Failure.h ../runtime/Tensor.h DESTINATION include/attile/runtime COMPONENT product)
+install(FILES ../runtime/Failure.h ../runtime/Processors.h ../runtime/Tensor.h DESTINATION include/attile/runtime COMPONENT product)
 install(EXPORT attile NAMESPACE attile:: FILE attile-targets.cmake DESTINATION lib/cmake/attile COMPONENT product)
 install(FILES ../cmake/attile-config.cmake DESTINATION lib/cmake/attile COMPONENT product)

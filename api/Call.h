@@ -13,7 +13,7 @@ namespace attile {
 struct Placement {
   Gpu *gpu = nullptr;
   bool interpreted = true;
-  std::int64_t processors = 0;
+  Processors processors = {};
 };
 
 class Call {

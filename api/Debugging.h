@@ -13,8 +13,8 @@ namespace attile {
 struct ATTILE_API SavedCall {
   Kernel kernel;
   std::vector<std::pair<std::string, Value>> arguments;
-  /// The value of `processors()`, or 0 for this CPU's.
-  std::int64_t processors = 0;
+  /// With no count, this CPU's.
+  Processors processors = {};
 
   /// The file has the kernel's source too, and so serves on any machine.
   static SavedCall read(const std::string &path);

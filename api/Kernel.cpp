@@ -22,14 +22,16 @@ static Expected<Placement> place(Device device, const CallOptions &options) {
   }
   if (options.blocks < 1)
     return fail(ErrorKind::Value, "a schedule needs at least one block");
-  if (options.processors > 0)
-    placement.processors = options.processors;
-  else if (!placement.interpreted)
-    placement.processors = placement.gpu->multiprocessors();
+  auto &[count, areGpu] = placement.processors = options.processors;
+  areGpu |= !placement.interpreted || !options.arch.empty();
+  if (count > 0)
+    return placement;
+  if (!placement.interpreted)
+    count = placement.gpu->multiprocessors();
   else if (options.arch.empty() || options.check)
-    placement.processors = interpreter::processors();
+    count = interpreter::processors();
   else
-    placement.processors = options.blocks;
+    count = options.blocks;
   return placement;
 }
 
@@ -96,10 +98,10 @@ public:
                              Stage last) {
     Binding binding;
     ATTILE_TRY(binding.bind(signature, arguments, {}));
-    std::int64_t processors = AssumedProcessors;
+    Processors processors{AssumedProcessors, true};
     if (binding.device.isGpu()) {
       ATTILE_ASSIGN(Gpu * gpu, Gpu::get(binding.device.gpu));
-      processors = gpu->multiprocessors();
+      processors.count = gpu->multiprocessors();
     }
     // A library serves every size, and its GPUs share one host part.
     Binding tuned;
@@ -116,7 +118,7 @@ public:
   Signature signature;
 
 private:
-  Expected<Call> prepare(Binding &binding, std::int64_t processors) {
+  Expected<Call> prepare(Binding &binding, Processors processors) {
     ATTILE_ASSIGN(Call call, specialize(binding, processors));
     ATTILE_TRY(call.layOut());
     return call;
@@ -156,7 +158,7 @@ private:
     return std::move(*call);
   }
 
-  Expected<Call> specialize(Binding &binding, std::int64_t processors) {
+  Expected<Call> specialize(Binding &binding, Processors processors) {
     {
       std::shared_lock lock(locks().tables);
       if (auto found = known.find(binding.key); found != known.end())

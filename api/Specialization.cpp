@@ -202,7 +202,7 @@ Specialization::~Specialization() {
 Expected<std::unique_ptr<Specialization>>
 Specialization::create(const frontend::Function &kernel,
                        std::vector<frontend::Argument> arguments,
-                       std::int64_t processors, frontend::Tracing *tracing) {
+                       Processors processors, frontend::Tracing *tracing) {
   // Made before the lock is taken, because its destructor takes it too.
   std::unique_ptr<Specialization> self(new Specialization);
   std::lock_guard lock(locks().compiler);

@@ -27,7 +27,7 @@ class Specialization {
 public:
   static Expected<std::unique_ptr<Specialization>>
   create(const frontend::Function &kernel,
-         std::vector<frontend::Argument> arguments, std::int64_t processors,
+         std::vector<frontend::Argument> arguments, Processors processors,
          frontend::Tracing *tracing = nullptr);
   ~Specialization();
 

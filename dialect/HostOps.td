@@ -48,6 +48,12 @@ def Host_ProcessorsOp : Host_Op<"processors", [Pure]> {
   let assemblyFormat = "attr-dict";
 }
 
+def Host_ForGpuOp : Host_Op<"for_gpu", [Pure]> {
+  let summary = "whether the launches are scheduled for a GPU";
+  let results = (outs I1:$result);
+  let assemblyFormat = "attr-dict";
+}
+
 def Host_GuardOp : Host_Op<"guard"> {
   let summary = "what the rest of the trace assumes";
   let description = [{ A call for which it is false needs another trace. }];

@@ -276,6 +276,7 @@ static constexpr BuiltinFunction Functions[] = {
      }},
     {"const", "x", compileIn},
     {"processors", "", [](Evaluator &v, Values) -> Object { return v.e.processors(); }},
+    {"for_gpu", "", [](Evaluator &v, Values) -> Object { return v.e.isForGpu(); }},
 
     {"empty", "shape dtype?", [](Evaluator &v, Values x) { return filled(v.e, x[0], x[1], {}); }},
     {"zeros", "shape dtype?", [](Evaluator &v, Values x) { return filled(v.e, x[0], x[1], 0.0); }},

@@ -56,8 +56,8 @@ TypedAttr Emitter::attribute(const Number &value, Type type) const {
   return FloatAttr::get(type, real);
 }
 
-void Emitter::beginModule(StringRef kernel, int64_t processors) {
-  processorCount = processors;
+void Emitter::beginModule(StringRef kernel, Processors processors) {
+  place = processors;
   builder.getContext()->loadDialect<host::HostDialect>();
   module = ModuleOp::create(location());
   hostBuilder.setInsertionPointToEnd(module->getBody());
@@ -81,9 +81,16 @@ Number Emitter::processors() {
   host();
   OperationState state(location(), host::ProcessorsOp::getOperationName());
   state.addTypes(type(Element::I64));
-  Number count = hostScalar(hostOperation(state), processorCount);
+  Number count = hostScalar(hostOperation(state), place.count);
   count.bounds = {1, MaxIndex};
   return count;
+}
+
+Number Emitter::isForGpu() {
+  host();
+  OperationState state(location(), host::ForGpuOp::getOperationName());
+  state.addTypes(type(Element::Bool));
+  return hostScalar(hostOperation(state), place.areGpu);
 }
 
 Number Emitter::hostScalar(Value value, Number known) {

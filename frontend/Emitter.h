@@ -5,6 +5,7 @@
 
 #include "frontend/Diagnostics.h"
 #include "frontend/Objects.h"
+#include "runtime/Processors.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -36,10 +37,11 @@ public:
   //===--- The host part (Emitter.cpp) ---===//
 
   /// Until this is called, only constants can be evaluated.
-  void beginModule(StringRef kernel, int64_t processors);
+  void beginModule(StringRef kernel, Processors processors);
   mlir::OwningOpRef<mlir::ModuleOp> endModule();
   mlir::OpBuilder &host();
   Number processors();
+  Number isForGpu();
 
   /// A host scalar that is `known` in this call.
   static Number hostScalar(mlir::Value value, Number known);
@@ -92,7 +94,7 @@ private:
 
   mlir::OwningOpRef<mlir::ModuleOp> module;
   mlir::OpBuilder hostBuilder;
-  int64_t processorCount = 1;
+  Processors place;
   std::map<std::vector<const void *>, mlir::Value> hostOperations;
   llvm::DenseMap<mlir::Value, Number> pinned;
   llvm::DenseMap<mlir::Value, StringRef> hostNames;

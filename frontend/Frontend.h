@@ -8,6 +8,8 @@
 #ifndef ATTILE_FRONTEND_FRONTEND_H
 #define ATTILE_FRONTEND_FRONTEND_H
 
+#include "runtime/Processors.h"
+
 #include <cstdint>
 #include <expected>
 #include <functional>
@@ -157,7 +159,7 @@ std::vector<const Source *> sourcesOf(const Module &module);
 Result<std::vector<Parameter>> parametersOf(const Function &kernel);
 
 /// Specialises `kernel` for `arguments`, one for each parameter, which it
-/// checks. `processors` is the value of `processors()` for this call.
+/// checks. `processors` are those of this call.
 ///
 /// The module holds one `host.func` and a `tile.launch` for each grid that the
 /// trace reached. The function's inputs are the tensors and the numbers in the
@@ -169,7 +171,7 @@ Result<std::vector<Parameter>> parametersOf(const Function &kernel);
 /// `tracing`.
 Result<mlir::OwningOpRef<mlir::ModuleOp>>
 specialize(mlir::MLIRContext &context, const Function &kernel,
-           std::span<const Argument> arguments, std::int64_t processors,
+           std::span<const Argument> arguments, Processors processors,
            Tracing *tracing = nullptr);
 
 } // namespace attile::frontend

@@ -150,7 +150,8 @@ static CallableRef loadKernel(Evaluator &evaluator, const Function &kernel) {
 Result<OwningOpRef<ModuleOp>> specialize(MLIRContext &context,
                                          const Function &kernel,
                                          std::span<const Argument> arguments,
-                                         int64_t processors, Tracing *tracing) {
+                                         Processors processors,
+                                         Tracing *tracing) {
   return catching([&] {
     Emitter e(context);
     Evaluator evaluator(e);

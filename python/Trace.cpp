@@ -37,7 +37,8 @@ static std::pair<const char *, int> describe(Plan::Opcode opcode) {
     return {"eq", 2};
   case Less:
     return {"lt", 2};
-  case Processors:
+  case ProcessorCount:
+  case ForGpu:
   case Check:
     return {"", 0};
   case ToFloat:

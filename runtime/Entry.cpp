@@ -136,7 +136,8 @@ Expected<bool> Call::fits(bool launching) {
       ATTILE_ASSIGN(inputs.emplace_back(), viewOf(*field, launching));
     }
   }
-  return evaluation.emplace(variant->plan, inputs, gpu.multiprocessors())
+  return evaluation
+      .emplace(variant->plan, inputs, Processors{gpu.multiprocessors(), true})
       .applies();
 }
 

@@ -119,7 +119,7 @@ static int64_t combine(Plan::Opcode opcode, int64_t a, int64_t b) {
 }
 
 Evaluation::Evaluation(const Plan &plan, std::span<const Operand> inputs,
-                       int64_t processors)
+                       Processors processors)
     : plan(&plan), inputs(inputs),
       registers(plan.constants.size() + plan.instructions.size()) {
   using enum Plan::Opcode;
@@ -138,8 +138,11 @@ Evaluation::Evaluation(const Plan &plan, std::span<const Operand> inputs,
     case Extent:
       result = std::get<TensorView>(inputs[a]).shape[b];
       break;
-    case Processors:
-      result = processors;
+    case ProcessorCount:
+      result = processors.count;
+      break;
+    case ForGpu:
+      result = processors.areGpu ? 1 : 0;
       break;
     case Guard:
     case Check:

@@ -14,6 +14,7 @@
 #define ATTILE_RUNTIME_PLAN_H
 
 #include "runtime/Failure.h"
+#include "runtime/Processors.h"
 #include "runtime/Tensor.h"
 
 #include <cstdint>
@@ -36,7 +37,8 @@ struct Plan {
     IntInput,
     FloatInput,
     Extent,
-    Processors,
+    ProcessorCount,
+    ForGpu,
     /// Unless `a`, the plan does not apply.
     Guard,
     /// Unless `a`, the call fails with `checks[b]`.
@@ -153,7 +155,7 @@ public:
   /// and ranks that the plan was made for. A bool is an integer, and a float
   /// may be one. Tensors need data and strides only for `operands`.
   Evaluation(const Plan &plan, std::span<const Operand> inputs,
-             std::int64_t processors);
+             Processors processors);
 
   /// False if a guard failed: the call needs another specialisation.
   bool applies() const { return stopped != Plan::Opcode::Guard; }

@@ -303,9 +303,11 @@ Comparison::findParting(const std::vector<Record> &ours,
 // Calls
 //===----------------------------------------------------------------------===//
 
-static SavedCall withProcessors(SavedCall call, Device device) {
-  if (call.processors == 0 && device.isGpu())
-    call.processors = orRaise(Gpu::get(device.gpu))->multiprocessors();
+static SavedCall withProcessors(SavedCall call, const DiffOptions &options) {
+  auto &[count, areGpu] = call.processors;
+  areGpu |= options.device.isGpu() || !options.arch.empty();
+  if (count == 0 && options.device.isGpu())
+    count = orRaise(Gpu::get(options.device.gpu))->multiprocessors();
   return call;
 }
 
@@ -476,9 +478,8 @@ Difference Comparison::run() {
 }
 
 Difference diff(const SavedCall &call, const DiffOptions &options) {
-  return Comparison(
-             withProcessors(snapshot(call, {}, options.stream), options.device),
-             options)
+  return Comparison(withProcessors(snapshot(call, {}, options.stream), options),
+                    options)
       .run();
 }
 

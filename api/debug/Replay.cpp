@@ -53,8 +53,8 @@ static void poison(const Tensor &tensor) {
 //===----------------------------------------------------------------------===//
 
 Replay::Replay(SavedCall call, Tracing tracing) : saved(std::move(call)) {
-  if (saved.processors == 0)
-    saved.processors = interpreter::processors();
+  if (saved.processors.count == 0)
+    saved.processors.count = interpreter::processors();
   // This says what is wrong with the arguments, if anything is.
   saved.kernel(
       saved.named(),

@@ -1,8 +1,8 @@
 // Saves calls in files that serve on any machine.
 //
 // After its first line, a file is little-endian words of 64 bits and strings
-// that follow their lengths: the blocks of memory, `processors()`, the kernel,
-// and the arguments. A tensor is a view of a block.
+// that follow their lengths: the blocks of memory, `processors()`,
+// `for_gpu()`, the kernel, and the arguments. A tensor is a view of a block.
 
 #include "api/debug/Tensors.h"
 #include "frontend/Ast.h"
@@ -258,7 +258,8 @@ std::string SavedCall::writeIn(const std::string &folder) const {
     head.word(bounds.begin % MemoryAlignment);
     head.word(bounds.end - bounds.begin);
   }
-  body.word(processors);
+  body.word(processors.count);
+  body.word(processors.areGpu ? 1 : 0);
   body.function(kernel.function().parsed());
   body.word(std::ssize(arguments));
   for (const auto &[name, value] : arguments) {
@@ -296,9 +297,9 @@ SavedCall SavedCall::read(const std::string &path) {
     blocks.push_back({reader.word(), reader.word()});
   for (auto [skew, size] : blocks)
     reader.blocks.push_back(blockOf(reader.take(size), skew));
-  std::int64_t processors = reader.word();
+  Processors processors{reader.word(), reader.word() != 0};
   Value function = reader.value();
-  if (processors < 0 || processors > INT32_MAX ||
+  if (processors.count < 0 || processors.count > INT32_MAX ||
       !std::holds_alternative<Function>(function))
     reader.refuse();
   SavedCall call{Kernel(std::get<Function>(function)), {}, processors};

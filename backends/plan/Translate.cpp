@@ -75,7 +75,8 @@ static DType dtypeOf(Type type) {
 
 static std::optional<Opcode> opcodeOf(Operation *op) {
   return llvm::StringSwitch<std::optional<Opcode>>(op->getName().stripDialect())
-      .Case("processors", Opcode::Processors)
+      .Case("processors", Opcode::ProcessorCount)
+      .Case("for_gpu", Opcode::ForGpu)
       .Case("select", Opcode::Select)
       .Case("addi", Opcode::Add)
       .Case("subi", Opcode::Subtract)

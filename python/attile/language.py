@@ -38,6 +38,7 @@ __all__ = [
     "f16",
     "f32",
     "floor",
+    "for_gpu",
     "full",
     "grid",
     "hidden",
@@ -140,6 +141,11 @@ def ragged(starts: Any, size: Any, /) -> Any:
 
 def processors() -> Any:
     """How many grid points run at once."""
+    _outside()
+
+
+def for_gpu() -> Any:
+    """Whether the call is compiled for a GPU, or runs a GPU's schedule in the interpreter."""
     _outside()
 
 

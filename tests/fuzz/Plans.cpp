@@ -35,7 +35,7 @@ static void evaluate(const Package &package, const Package::Variant &variant) {
   std::vector<Operand> inputs, operands;
   for (const Package::Input &input : variant.inputs)
     inputs.push_back(operandFor(package, variant, input));
-  Evaluation evaluation(variant.plan, inputs, 132);
+  Evaluation evaluation(variant.plan, inputs, {132});
   std::vector<TensorView> buffers;
   if (!evaluation.applies() ||
       !Workspace().layOut(variant.plan, evaluation, buffers))

@@ -31,9 +31,11 @@ def test_a_fault_in_the_gpus_build_is_located(there):
     assert set(found["indices"]) == {"b", "h", "rows", "cols"}
 
 
-def test_the_library_agrees_with_a_gpu(there, tmp_path, monkeypatch):
+# The calls are saved on the CPU, whose tiles for the second would not fit on a GPU.
+@pytest.mark.parametrize(("dtype", "dim"), [(torch.bfloat16, 64), (torch.float32, 256)])
+def test_the_library_agrees_with_a_gpu(there, tmp_path, monkeypatch, dtype, dim):
     monkeypatch.setenv("ATTILE_DUMP", str(tmp_path))
-    q, k, v = (torch.randn(1, 70, 1, 64, dtype=torch.bfloat16, requires_grad=True) for _ in "qkv")
+    q, k, v = (torch.randn(1, 70, 1, dim, dtype=dtype, requires_grad=True) for _ in "qkv")
     out = attile.attention(q, k, v, causal=True, softcap=20.0)
     out.backward(torch.randn_like(out))
     calls = sorted(tmp_path.glob("*.call"))

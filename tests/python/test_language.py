@@ -335,3 +335,11 @@ def test_tiles_that_loaded_values_hide_are_skipped(dtype, shift):
     # Away from the partial tiles, and from the neighbours that a shifted tile's blocks take in.
     far = (torch.arange(11)[:, None] // 3 - torch.arange(7) // 2).abs() > (1 if shift else 0)
     assert not visited[:11, :7][far].any()
+
+
+def test_a_kernel_knows_whether_it_is_for_a_gpu(backend):
+    kernel = attile.parse("@kernel\ndef k(x):\n    return for_gpu(), 2 if for_gpu() else 1\n").k
+    x = backend.random(1)
+    assert backend.run(kernel, x) == ((False, 1) if backend.name == "interpreter" else (True, 2))
+    assert kernel.interpret(x) == (False, 1)
+    assert kernel.check(x, arch="sm_80") == (True, 2)

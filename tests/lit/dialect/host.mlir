@@ -14,6 +14,8 @@ host.func "sums" {
   %rows = host.extent %x axis 0 : !tile.view<2 x f16>
   // CHECK: host.processors
   %all = host.processors
+  // CHECK: host.for_gpu
+  %gpu = host.for_gpu
   // CHECK: host.guard %{{.*}}
   host.guard %ok
   // CHECK: host.check %{{.*}}, "x has {} rows"(%{{.*}} : i64)

@@ -17,7 +17,7 @@ Result<Traced> trace(const Function &kernel, std::vector<Argument> arguments) {
     arguments.push_back((*parameters)[i].defaultValue.value_or(Argument()));
 
   static mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
-  auto module = specialize(context, kernel, arguments, /*processors=*/4);
+  auto module = specialize(context, kernel, arguments, {.count = 4});
   if (!module)
     return std::unexpected(module.error());
   EXPECT_TRUE(succeeded(verify(**module))) << kernel.name();

@@ -40,7 +40,7 @@ TEST(Plan, ServesNewLengthsButNotNewTileSizes) {
 
   std::vector<Operand> inputs{view({5, 129, 6, 64}), view({5, 1, 3, 64}),
                               view({5, 1, 3, 64}), int64_t{2}};
-  Evaluation call(traced.plan, inputs, 1);
+  Evaluation call(traced.plan, inputs, {1});
   ASSERT_TRUE(call.applies() && !call.failure());
   EXPECT_THAT(first(call.allocation(1).shape, 3), ElementsAre(5, 6, 129));
   EXPECT_THAT(first(call.allocation(1).strides, 3), ElementsAre(774, 129, 1));
@@ -49,20 +49,21 @@ TEST(Plan, ServesNewLengthsButNotNewTileSizes) {
 
   inputs = {view({5, 129, 6, 32}), view({5, 1, 3, 32}), view({5, 1, 3, 32}),
             2.0};
-  EXPECT_FALSE(Evaluation(traced.plan, inputs, 1).applies());
+  EXPECT_FALSE(Evaluation(traced.plan, inputs, {1}).applies());
 }
 
 TEST(Plan, ReportsALaterCallsValues) {
   Traced traced = forward({2, 300, 4, 64}, {2, 500, 2, 64});
   std::vector<Operand> inputs{view({2, 9, 7, 64}), view({2, 9, 3, 64}),
                               view({2, 9, 3, 64}), 1.0};
-  std::optional<Failure> failure = Evaluation(traced.plan, inputs, 1).failure();
+  std::optional<Failure> failure =
+      Evaluation(traced.plan, inputs, {1}).failure();
   ASSERT_TRUE(failure);
   EXPECT_EQ(failure->message, "7 query heads do not divide among 3 key heads");
   EXPECT_EQ(failure->where.size(), 2);
 
   inputs[0] = view({2, int64_t{1} << 31, 6, 64});
-  EXPECT_THAT(Evaluation(traced.plan, inputs, 1).failure()->message,
+  EXPECT_THAT(Evaluation(traced.plan, inputs, {1}).failure()->message,
               testing::HasSubstr("q has shape (2, 2147483648, 6, 64)"));
 }
 
@@ -77,7 +78,7 @@ def k(a: int, b: int):
 )",
                          {int64_t{1}, int64_t{1}});
   auto applies = [&](int64_t a, int64_t b) {
-    return Evaluation(traced.plan, std::vector<Operand>{a, b}, 1).applies();
+    return Evaluation(traced.plan, std::vector<Operand>{a, b}, {1}).applies();
   };
   EXPECT_TRUE(applies(9, -9));
   EXPECT_FALSE(applies(0, 1));
@@ -92,7 +93,7 @@ def k(n: int):
 )",
                          {int64_t{1}});
   std::vector<Operand> inputs{int64_t{7}};
-  Evaluation call(traced.plan, inputs, 132);
+  Evaluation call(traced.plan, inputs, {132});
   EXPECT_EQ(traced.plan.allocations[0].name, "scratch");
   EXPECT_FALSE(traced.plan.allocations[0].isResult);
   EXPECT_TRUE(traced.plan.allocations[1].isResult);
@@ -114,7 +115,7 @@ def k(x, n: int):
   std::vector<float> data(4 * 10 * 13);
   std::vector<Operand> inputs{view({4, 10, 13}, data.data()), int64_t{4}},
       operands;
-  Evaluation call(traced.plan, inputs, 1);
+  Evaluation call(traced.plan, inputs, {1});
   ASSERT_TRUE(call.applies() && !call.failure());
   call.operands(0, {}, operands);
   const auto &wide = std::get<TensorView>(operands[0]);
@@ -146,7 +147,7 @@ def k(a: KIND, b: KIND, x: KIND, y: KIND):
     return result;
   };
   auto results = [](const Plan &plan, const std::vector<Operand> &inputs) {
-    Evaluation call(plan, inputs, 1);
+    Evaluation call(plan, inputs, {1});
     EXPECT_TRUE(call.applies() && !call.failure());
     std::vector<std::string> values;
     for (const Plan::Value &item : plan.result.items) {

@@ -133,9 +133,9 @@ void mutate(const frontend::Source &source, const std::string &name,
   MLIRContext context(MLIRContext::Threading::DISABLED);
   context.loadDialect<sched::SchedDialect>();
   OwningOpRef<ModuleOp> ir =
-      frontend::specialize(context, kernel, arguments, 1).value();
+      frontend::specialize(context, kernel, arguments, {1}).value();
   Plan plan = translateToPlan(*ir).value();
-  Evaluation call(plan, inputs, 1);
+  Evaluation call(plan, inputs, {1});
   std::vector<TensorView> buffers;
   for (size_t i = 0; i < plan.allocations.size(); ++i) {
     TensorView shape = call.allocation(i);
