@@ -16,7 +16,8 @@
 // scheduler draws a point when the producer starts on the one before, so that
 // the pipeline never drains. But where the points that go side by side are few
 // for the blocks, a block that held two would unbalance them, and it waits
-// until the producer has finished.
+// until the producer has finished. If there is a gatherer, that sets the pace
+// instead.
 //
 // A grid with no copies, or on a GPU with no copy engine, has only consumers.
 
@@ -90,6 +91,8 @@ private:
   ScalarCode scalars;
   GridOrder order;
   int64_t groups;
+  /// The role that the scheduler waits for before it draws a point.
+  Role pacer;
   /// The grid's body, and then the blocks inside each `if` that skips the
   /// point.
   SmallVector<Block *> header;
@@ -108,7 +111,9 @@ static bool contains(Operation *op) {
 
 Splitter::Splitter(tile::GridOp grid, int64_t cacheBytes)
     : grid(grid), emit(grid), scalars(grid), order(emit, grid, cacheBytes),
-      groups(grid->getAttrOfType<IntegerAttr>(GroupsAttribute).getInt()) {}
+      groups(grid->getAttrOfType<IntegerAttr>(GroupsAttribute).getInt()),
+      pacer(contains<sched::GatherInOp>(grid) ? Role::Gatherer
+                                              : Role::Producer) {}
 
 void Splitter::findHeader() {
   auto isScalarOrPure = [&](Operation &top) {
@@ -241,9 +246,8 @@ Record Splitter::buildReader(Role role, StringRef name, int64_t size) {
         for (auto [field, value] : llvm::enumerate(slow))
           reads.push_back(Record::read(
               emit, slot, static_cast<int64_t>(field) + 1, value.getType()));
-        Value isLate = role == Role::Producer && grid.getTrend()
-                           ? order.isCoarse(emit)
-                           : emit.truth(false);
+        Value isLate = role == pacer && grid.getTrend() ? order.isCoarse(emit)
+                                                        : emit.truth(false);
         emit.when(emit.negate(isLate), [&] { slot.release(emit); });
         body = emit.getInsertionBlock();
 
@@ -276,7 +280,7 @@ Record Splitter::buildReader(Role role, StringRef name, int64_t size) {
   return record;
 }
 
-/// The first record is the producer's. Its ring has one slot, which is free
+/// The first record is the pacer's. Its ring has one slot, which is free
 /// again before the next point is drawn.
 void Splitter::buildScheduler(ArrayRef<Record> records) {
   auto send = [&](const IRMapping *point) {
@@ -359,8 +363,9 @@ void Splitter::run(bool portable) {
     if (contains<sched::CopyOutOp>(grid))
       sched::CopyWaitOp::create(emit);
   };
-  int64_t gatherers = contains<sched::GatherInOp>(grid) ? 1 : 0;
-  if (!portable && (gatherers > 0 || contains<sched::CopyInOp>(grid))) {
+  int64_t gatherers = pacer == Role::Gatherer ? 1 : 0;
+  bool hasProducer = contains<sched::CopyInOp>(grid);
+  if (!portable && (gatherers > 0 || hasProducer)) {
     findHeader();
     bool hasConverter = false;
     grid.walk([&](Operation *op) {
@@ -371,12 +376,15 @@ void Splitter::run(bool portable) {
           op->getParentOfType<LoopLikeOpInterface>())
         streamed.insert(wait.getRing());
     });
-    SmallVector<Record> records{buildReader(Role::Producer, "producer", 0)};
+    SmallVector<Record> records;
+    if (gatherers > 0)
+      records.push_back(buildReader(Role::Gatherer, "gatherer", gatherers));
+    if (hasProducer)
+      records.push_back(buildReader(Role::Producer, "producer", 0));
     if (streamed.size() > 1)
       records.push_back(
           buildReader(Role::SecondProducer, "second producer", 0));
-    if (gatherers > 0)
-      records.push_back(buildReader(Role::Gatherer, "gatherer", gatherers));
+
     int64_t converters = hasConverter ? spareGroups(groups) - gatherers : 0;
     if (converters > 0)
       records.push_back(buildReader(Role::Converter, "converter", converters));
