@@ -87,9 +87,8 @@ bool Machine::execute(const op::Reduce &reduce) {
   simd::Strip combine = strips[reduce.strip];
   std::span shape(typeOf(reduce.source).shape);
   Matrix source = elements(reduce.source);
-  auto count = static_cast<int>(shape[reduce.axis]);
   auto finish = [&](const Tile &work) {
-    foldRows(combine, work, work, count);
+    foldRows(combine, work, work, work.rows);
     Matrix result = define(reduce.result);
     std::memcpy(result.data, work.data, result.bytes());
     return true;
@@ -98,10 +97,11 @@ bool Machine::execute(const op::Reduce &reduce) {
   if (reduce.axis + 1 == std::ssize(shape)) {
     // Long rows fold where they lie, which leaves less to transpose.
     Tile folded = foldColumns(combine, tiles[reduce.source]);
-    count = folded.columns;
     return finish(withAxisFirst(
-        unfold(folded, std::array<int64_t, 2>{folded.rows, count}), 1));
+        unfold(folded, std::array<int64_t, 2>{folded.rows, folded.columns}),
+        1));
   }
+  auto count = static_cast<int>(shape[reduce.axis]);
   if (count == 1 || !source.hasDenseRows() || source.columns % Group != 0)
     return finish(withAxisFirst(unfold(source, shape), reduce.axis));
 

@@ -7,7 +7,6 @@
 #include <atomic>
 #include <bit>
 #include <mutex>
-
 #include <thread>
 
 namespace attile::interpreter {

@@ -15,9 +15,8 @@ attile_layer(attile-lowering MLIR UNITY
     Renamings.cpp
     Rings.cpp
     Rotation.cpp
-        Routes.cpp
+    Routes.cpp
     RowGathers.cpp
-
     ScalarCode.cpp
     SchedAllocate.cpp
     SchedOverlapDots.cpp
@@ -34,7 +33,7 @@ attile_layer(attile-lowering MLIR UNITY
     TileDecompose.cpp
     TileExpandHidden.cpp
     TileFindTrend.cpp
-        TileFlattenLoads.cpp
+    TileFlattenLoads.cpp
     TileFuse.cpp
     TileGuardMasks.cpp
     TileSink.cpp

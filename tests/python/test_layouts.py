@@ -67,10 +67,11 @@ def example(name, *sizes):
     return getattr(examples["kernels"], name).compile(*examples["arguments"](name, *sizes))
 
 
-@pytest.mark.parametrize("name", ["rotary_pairs", "rms_norm", "running_gates"])
+@pytest.mark.parametrize("name", ["token_sparse", "rotary_pairs", "rms_norm", "running_gates"])
 def test_rows_are_read_in_whole_words(tmp_path, name):
     compiled = example(name, 1, 128, 32, 128)
-    assert "ld.global.nc.v4.b32" in compiled.ptx or "ld.global.v4.b32" in compiled.ptx
+    whole = r"cp\.async\.cg.*, 16," if name == "token_sparse" else r"ld\.global(\.nc)?\.v4\.b32"
+    assert re.search(whole, compiled.ptx)
     assert not re.search(r"ld\.global(\.nc)?\.b16", compiled.ptx)
     assert " 0 bytes spill stores" in assemble(compiled.ptx, tmp_path)
 
