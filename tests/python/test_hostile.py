@@ -199,9 +199,13 @@ def entries(cli, tmp_path, mock_driver):
     return run
 
 
-def test_processes_share_the_cache_and_mend_it(entries):
+def test_processes_share_the_cache_and_mend_it(entries, cli, mock_driver):
+    # This lists no files, which come and go while the others write.
+    def run(_):
+        cli("run", "k.tile:add", "x=zeros:16", "--device=cuda", ATTILE_CACHE_DIR="cache", **mock_driver)
+
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(entries, ["x=zeros:16"] * 8))
+        list(pool.map(run, range(8)))
     first = entries("x=zeros:16")
     [path] = first
     assert entries("x=zeros:4000") == first
