@@ -110,6 +110,10 @@ bool isOpenedFor(RingOp ring) {
 inline bool isGatheredInto(RingOp ring) {
   return isOpenedFor<GatherInOp>(ring);
 }
+/// Whether its slots come straight from global memory, in either way.
+inline bool isFetchedInto(RingOp ring) {
+  return isCopiedInto(ring) || isGatheredInto(ring);
+}
 
 } // namespace attile::sched
 

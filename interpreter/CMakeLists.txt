@@ -21,6 +21,7 @@ attile_layer(attile-machine UNITY
     Chain.cpp
     ChainBuilder.cpp
     Dot.cpp
+    Gathers.cpp
     Grid.cpp
     Interpreter.cpp
     Liveness.cpp
@@ -29,6 +30,7 @@ attile_layer(attile-machine UNITY
     PackedOperands.cpp
     Printing.cpp
     Shapes.cpp
+    Stores.cpp
     Tiles.cpp
     checks/Elements.cpp
     checks/Origins.cpp

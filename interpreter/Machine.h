@@ -29,9 +29,6 @@ struct Region {
   TensorView partOf(TensorView tile) const;
 };
 
-/// Writes `from` to `to`, or adds it there atomically.
-void store(const TensorView &to, const TensorView &from, bool add);
-
 class Machine {
 public:
   /// A machine at the start of `program`, on the calling thread.
@@ -90,10 +87,10 @@ public:
   /// lasts until the next call.
   const Region *locate(const Box &box, bool clip);
 
+  using VisitRow = std::function<void(int64_t, const Matrix &)>;
   /// If `next()` reads or writes memory, calls `visit` on rows that cover what
   /// it touches, each with the row-major position in the tile where it starts.
-  void
-  forEachTouched(const std::function<void(int64_t, const Matrix &)> &visit);
+  void forEachTouched(const VisitRow &visit);
 
   std::string format(const std::string &pattern, const Regs &values);
 
@@ -156,6 +153,8 @@ private:
   bool forEachRun(const op::Positions &at, const Matrix &valid, Visit visit);
   /// A corner of the mask `valid`, beyond which it is false.
   Tile liveCorner(Reg valid);
+  void forEachTouched(const Box &box, const VisitRow &visit);
+  void forEachTouched(const op::Positions &at, const VisitRow &visit);
 
   /// Fetches the matrix that `box` will come to after this one, if those are
   /// small. Returns whether they are being fetched so.
@@ -183,6 +182,7 @@ private:
   bool execute(const op::Slice &slice);
   bool execute(const op::Load &load);
   bool execute(const op::Store &store);
+  // Gathers.cpp
   bool execute(const op::Gather &gather);
   bool execute(const op::Scatter &scatter);
   // Shapes.cpp

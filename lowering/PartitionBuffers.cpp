@@ -210,7 +210,7 @@ void Partitioner::fillByConverter(const Conversion &conversion) {
     made.walk([&](Operation *op) {
       if (isa<sched::SchedDialect>(op->getDialect()) && !isPure(op) &&
           !isa<sched::AdvanceOp>(op))
-        op->setAttr(ConverterAttribute, emit.getUnitAttr());
+        op->setAttr(ConverterAttribute, emit.getI64IntegerAttr(groups));
     });
 }
 

@@ -25,7 +25,8 @@ namespace attile::lowering {
 
 /// The attribute of a partitioned grid that says how many groups run its body.
 constexpr llvm::StringLiteral GroupsAttribute = "sched.groups";
-/// Marks the operations in it that are the converter's, and not theirs.
+/// Marks the operations in it that are the converter's, and not theirs, with
+/// the number of the converter's groups.
 constexpr llvm::StringLiteral ConverterAttribute = "sched.converter";
 
 class Partitioner {

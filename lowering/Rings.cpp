@@ -48,9 +48,7 @@ RingOp lowering::ringCopiedBy(Operation *op) {
   if (auto arrive = dyn_cast<sched::ArriveOp>(op);
       arrive && arrive.getBarrier() == Barrier::Full)
     ring = sched::ringOf(arrive.getRing());
-  return ring && (sched::isCopiedInto(ring) || sched::isGatheredInto(ring))
-             ? ring
-             : nullptr;
+  return ring && sched::isFetchedInto(ring) ? ring : nullptr;
 }
 
 int64_t lowering::dataBytes(RingOp ring) {

@@ -53,6 +53,13 @@ SmallVector<tile::LoadOp> lowering::piecesOf(Value tile) {
   return pieces;
 }
 
+/// A block has at most four groups, or the consumers would lack registers. The
+/// lone threads take one. Of the rest, the gatherer takes one if it is needed,
+/// and the converter the others.
+static int64_t spareGroups(int64_t consumerGroups) {
+  return 3 - consumerGroups;
+}
+
 static bool isInLoop(Operation *op) {
   return op->getParentOfType<LoopLikeOpInterface>() != nullptr;
 }

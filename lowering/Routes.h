@@ -13,13 +13,6 @@ namespace attile::lowering {
 /// Kept back from shared memory for barriers and records of work.
 constexpr int64_t ReservedBytes = 1024;
 
-/// A block has at most four groups, or the consumers would lack registers. The
-/// lone threads take one. Of the rest, the gatherer takes one if it is needed,
-/// and the converter the others.
-inline int64_t spareGroups(int64_t consumerGroups) {
-  return 3 - consumerGroups;
-}
-
 /// The tile that a dot's operand is, or is the transpose of.
 mlir::Value untransposed(mlir::Value operand);
 

@@ -67,8 +67,7 @@ struct SchedAllocate : lowering::impl::SchedAllocatePassBase<SchedAllocate> {
     // Without a producer, no copy starts more than a step early.
     if (!portable) {
       auto isStreamed = [](RingOp ring) {
-        return (sched::isCopiedInto(ring) || sched::isGatheredInto(ring)) &&
-               isInInnerLoop(ring);
+        return sched::isFetchedInto(ring) && isInInnerLoop(ring);
       };
       deepenEach(2, sched::isSupplied);
       for (unsigned slots : {3, 4})

@@ -367,9 +367,10 @@ void Splitter::run(bool portable) {
   bool hasProducer = contains<sched::CopyInOp>(grid);
   if (!portable && (gatherers > 0 || hasProducer)) {
     findHeader();
-    bool hasConverter = false;
+    int64_t converters = 0;
     grid.walk([&](Operation *op) {
-      hasConverter |= op->hasAttr(ConverterAttribute);
+      if (auto mark = op->getAttrOfType<IntegerAttr>(ConverterAttribute))
+        converters = mark.getInt();
       auto wait = dyn_cast<sched::WaitOp>(op);
       if (wait && !ringCopiedBy(wait) &&
           sched::isCopiedInto(sched::ringOf(wait.getRing())) &&
@@ -385,7 +386,6 @@ void Splitter::run(bool portable) {
       records.push_back(
           buildReader(Role::SecondProducer, "second producer", 0));
 
-    int64_t converters = hasConverter ? spareGroups(groups) - gatherers : 0;
     if (converters > 0)
       records.push_back(buildReader(Role::Converter, "converter", converters));
     records.push_back(buildReader(Role::Consumer, "consumer", groups));

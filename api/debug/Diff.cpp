@@ -303,18 +303,22 @@ Comparison::findParting(const std::vector<Record> &ours,
 // Calls
 //===----------------------------------------------------------------------===//
 
+/// Whether the subject runs as a GPU's build, on one or on its schedule.
+static bool runsElsewhere(const DiffOptions &options) {
+  return options.device.isGpu() || !options.arch.empty();
+}
+
+/// Both sides must see the subject's processors, or their plans could differ.
 static SavedCall withProcessors(SavedCall call, const DiffOptions &options) {
   auto &[count, areGpu] = call.processors;
-  areGpu |= options.device.isGpu() || !options.arch.empty();
+  areGpu |= runsElsewhere(options);
   if (count == 0 && options.device.isGpu())
     count = orRaise(Gpu::get(options.device.gpu))->multiprocessors();
   return call;
 }
 
 Comparison::Comparison(SavedCall call, const DiffOptions &options)
-    : options(options),
-      isElsewhere(options.device.isGpu() || !options.arch.empty()),
-      subject(call) {
+    : options(options), isElsewhere(runsElsewhere(options)), subject(call) {
   if (!isElsewhere && !options.reference && options.expected.empty())
     throw Error(ErrorKind::Value,
                 "there is nothing to compare with: name another kernel, the "

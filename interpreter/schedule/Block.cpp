@@ -1,5 +1,6 @@
 #include "interpreter/schedule/Block.h"
 
+#include "interpreter/Stores.h"
 #include "runtime/Format.h"
 
 namespace attile::interpreter {
