@@ -20,6 +20,12 @@ constexpr int64_t MaxIndex = (int64_t{1} << 31) - 2 * MaxTileElements;
 /// The shape of a tile; empty for a scalar.
 llvm::ArrayRef<int64_t> shapeOf(mlir::Type type);
 
+/// Whether `type` is a tile that is longer than 1 along two axes or more.
+inline bool isMatrix(mlir::Type type) {
+  return llvm::count_if(shapeOf(type), [](int64_t size) { return size > 1; }) >
+         1;
+}
+
 } // namespace attile::tile
 
 #include "dialect/TileDialect.h.inc"

@@ -143,9 +143,11 @@ def Tile_GatherOp : Tile_Op<"gather"> {
   let description = [{
     There is one index tile for each axis of the view. Where `valid` is false
     the result is zero; elsewhere an index outside the view is an error.
+    A `term` is part of the scores, and a GPU reads it straight into registers.
   }];
   let arguments = (ins Arg<Tile_ViewType, "", [MemRead]>:$view,
-                       Tile_Of<[I1]>:$valid, Variadic<Tile_Of<[I32]>>:$indices);
+                       Tile_Of<[I1]>:$valid, Variadic<Tile_Of<[I32]>>:$indices,
+                       UnitAttr:$term);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = [{
     $view `[` $indices `]` `where` $valid attr-dict `:` functional-type(operands, results)

@@ -36,6 +36,7 @@ attile_layer(attile-lowering MLIR UNITY
     TileFlattenLoads.cpp
     TileFuse.cpp
     TileGuardMasks.cpp
+    TileGuardTerms.cpp
     TileSink.cpp
   USES attile-dialect MLIRPass MLIRTransforms)
 attile_tablegen(attile-lowering Passes.td Passes.h.inc -gen-pass-decls -name Lowering)

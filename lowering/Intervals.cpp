@@ -48,7 +48,7 @@ Interval Intervals::of(Value value) {
 /// A signed quotient counts, since a remainder is made from it by a subtraction
 /// whose operands go together.
 bool Intervals::mayBeLoose(Operation *op) const {
-  return isa<arith::FloorDivSIOp, tile::BoundedOp>(op) ||
+  return isa<arith::FloorDivSIOp, tile::BoundedOp, tile::GatherOp>(op) ||
          llvm::any_of(op->getOperands(), [&](Value operand) {
            return loose.contains(operand) && widthOf(operand.getType()) > 1;
          });
@@ -88,6 +88,8 @@ Interval Intervals::evaluate(Value value) {
     Interval low = of(bounded.getLow()), high = of(bounded.getHigh());
     return {low.low, high.high, std::max(low.bits, high.bits)};
   }
+  if (auto gather = dyn_cast<tile::GatherOp>(op))
+    return lookUp(gather);
   if (Interval exact = evaluateExactly(op); exact.low)
     return exact;
   return widthOf(value.getType()) == 1 ? evaluatePredicate(op)
@@ -112,6 +114,54 @@ Interval Intervals::evaluateExactly(Operation *op) {
   Value result = emit.clone(*op, points)->getResult(0);
   result.setType(getElementTypeOrSelf(result));
   return point(result);
+}
+
+/// A gather that reaches at most two entries along each of two axes, as in a
+/// mask of blocks, is bounded by those entries.
+Interval Intervals::lookUp(tile::GatherOp gather) {
+  Value view = gather.getView();
+  auto indices = llvm::map_to_vector(gather.getIndices(),
+                                     [&](Value index) { return of(index); });
+  if (!isa<BlockArgument>(view) || tile::isWritten(view) ||
+      llvm::count_if(indices, std::not_fn(&Interval::isPoint)) > 2)
+    return {};
+  Value isNear = emit.truth(true);
+  SmallVector<Emitter::Values> corners(1);
+  for (auto [axis, index] : llvm::enumerate(indices)) {
+    Value extent = tile::ExtentOp::create(emit, emit.getI32Type(), view, axis);
+    isNear = emit.both(isNear, emit.ge(index.low, 0));
+    isNear = emit.both(isNear, emit.within(index.high, extent));
+    isNear = emit.both(isNear, emit.within(emit.sub(index.high, index.low), 2));
+    for (size_t corner : llvm::seq(corners.size())) {
+      corners[corner].push_back(index.low);
+      if (!index.isPoint())
+        corners.emplace_back(Emitter::Values(corners[corner])).back() =
+            index.high;
+    }
+  }
+  if (matchPattern(isNear, m_Zero()))
+    return {};
+
+  Type type = gather.getType().getElementType();
+  Value isWhole = of(gather.getValid()).low;
+  Interval whole = anything(type);
+  auto cover = [&] {
+    Emitter::Values entries;
+    for (ValueRange corner : corners)
+      entries.push_back(tile::LoadOp::create(
+          emit, type, view, corner, ValueRange(), ArrayRef<int32_t>()));
+    // Positions that are not valid hold zero.
+    Value low = emit.select(isWhole, entries.front(), 0), high = low;
+    for (Value entry : entries) {
+      low = whole.bits == 1 ? emit.both(low, entry) : emit.min(low, entry);
+      high = whole.bits == 1 ? emit.either(high, entry) : emit.max(high, entry);
+    }
+    return Emitter::Values{low, high};
+  };
+  Emitter::Values bounds = emit.branch(isNear, {type, type}, cover, [&] {
+    return Emitter::Values{whole.low, whole.high};
+  });
+  return {bounds[0], bounds[1], whole.bits};
 }
 
 Interval Intervals::evaluatePredicate(Operation *op) {

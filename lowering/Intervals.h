@@ -42,6 +42,7 @@ public:
 private:
   Interval evaluate(mlir::Value value);
   Interval evaluateExactly(mlir::Operation *op);
+  Interval lookUp(tile::GatherOp gather);
   Interval evaluatePredicate(mlir::Operation *op);
   Interval evaluateInteger(mlir::Operation *op);
   Interval compare(mlir::arith::CmpIOp op);

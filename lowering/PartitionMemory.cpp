@@ -134,7 +134,7 @@ Value Partitioner::makeGather(tile::GatherOp op, const Layout &layout) {
   Emitter emit(op);
   valid = emit.both(valid, insideTile(emit, op.getType().getShape(), layout));
   return tile::GatherOp::create(emit, typeOf(op, layout), op.getView(), valid,
-                                indices);
+                                indices, op.getTerm());
 }
 
 void Partitioner::makeScatter(tile::ScatterOp op) {

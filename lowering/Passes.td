@@ -24,6 +24,9 @@ def TileFindTrendPass : LaunchPass<"tile-find-trend",
 def TileBoundLoopsPass : LaunchPass<"tile-bound-loops",
   "Narrow each loop to its first and last iteration that is not skipped">;
 
+def TileGuardTermsPass : LaunchPass<"tile-guard-terms",
+  "Look up the terms of scores with no mask, in the tiles that need none">;
+
 def TileGuardMasksPass : LaunchPass<"tile-guard-masks",
   "Apply a mask only to the tiles that it may change">;
 
@@ -62,7 +65,8 @@ def SchedPartitionPass : SchedPass<"sched-partition",
 def SchedSplitRolesPass : SchedPass<"sched-split-roles",
   "Divide a grid's body among a scheduler, consumers, and the roles that supply them"> {
   let options = [Option<"cacheBytes", "cache-bytes", "int64_t", "32 << 20",
-                        "How much the running blocks can share through L2">, Portable];
+                        "How much the running blocks can share through L2">,
+                 SharedBytes, Portable];
 }
 
 def SchedPrefetchPass : SchedPass<"sched-prefetch",

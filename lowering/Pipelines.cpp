@@ -52,6 +52,7 @@ static void addOptimize(OpPassManager &passes) {
   passes.addPass(createTileFusePass());
   passes.addPass(createTileFindTrendPass());
   passes.addPass(createTileBoundLoopsPass());
+  passes.addPass(createTileGuardTermsPass());
   passes.addPass(createTileGuardMasksPass());
   passes.addPass(createTileExpandHiddenPass());
   addCleanup(passes);
@@ -65,8 +66,8 @@ static void addSchedule(OpPassManager &passes, const Target &target) {
   addCleanup(passes);
   passes.addPass(
       createSchedPartitionPass({target.sharedBytes, target.portable}));
-  passes.addPass(
-      createSchedSplitRolesPass({target.cacheBytes, target.portable}));
+  passes.addPass(createSchedSplitRolesPass(
+      {target.cacheBytes, target.sharedBytes, target.portable}));
   passes.addPass(createCSEPass());
   if (target.portable) {
     passes.addPass(createSchedPrefetchPass());

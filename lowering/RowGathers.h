@@ -9,7 +9,8 @@
 
 namespace attile::lowering {
 
-/// Whether the result is a matrix, each of whose rows lies together in memory.
+/// Whether the result is a matrix, each of whose rows lies together in memory,
+/// and is not a term of the scores.
 bool gathersRows(tile::GatherOp gather);
 
 /// The operations that make the tiles which `gather` takes, each after those

@@ -23,6 +23,8 @@ static unsigned trailingZeros(Value index, unsigned depth) {
     return operand(0) + operand(1);
   if (isa<arith::AddIOp, arith::SubIOp, arith::MinSIOp, arith::MaxSIOp>(op))
     return std::min(operand(0), operand(1));
+  if (isa<arith::SelectOp>(op))
+    return std::min(operand(1), operand(2));
   if (isa<arith::ExtSIOp, arith::TruncIOp>(op))
     return operand(0);
   return 0;

@@ -74,10 +74,11 @@ struct Record {
 class Splitter {
 public:
   Splitter(tile::GridOp grid, int64_t cacheBytes);
-  void run(bool portable);
+  void run(int64_t sharedBytes, bool portable);
 
 private:
   void findHeader();
+  void fitRecords(int64_t count, int64_t sharedBytes);
   Role roleOf(Operation *op);
   void startRole(StringRef name, int64_t groups);
   void forEachPoint(bool draws, function_ref<void(IRMapping &)> finish);
@@ -156,6 +157,17 @@ void Splitter::findHeader() {
         for (Value result : op.getResults())
           if (scalars.isKnown(result))
             slow.push_back(result);
+}
+
+/// Each role works out for itself the slow values that a slot has no room for.
+void Splitter::fitRecords(int64_t count, int64_t sharedBytes) {
+  constexpr int64_t BarrierBytes = 16;
+  int64_t room = sharedBytes - layOut(grid->getParentOfType<tile::LaunchOp>());
+  size_t fields =
+      llvm::alignDown(std::max(room, ReservedBytes) / count - BarrierBytes,
+                      sched::PanelBytes) /
+      Record::FieldBytes;
+  slow.truncate(std::min(slow.size(), fields - 1));
 }
 
 /// The role that must run `op`, or `Any` if it runs wherever it is needed.
@@ -358,7 +370,7 @@ void Splitter::shareRegisters(int64_t helpers) {
                                      MostRegisters));
 }
 
-void Splitter::run(bool portable) {
+void Splitter::run(int64_t sharedBytes, bool portable) {
   auto finishConsumer = [&] {
     if (contains<sched::CopyOutOp>(grid))
       sched::CopyWaitOp::create(emit);
@@ -377,21 +389,23 @@ void Splitter::run(bool portable) {
           op->getParentOfType<LoopLikeOpInterface>())
         streamed.insert(wait.getRing());
     });
-    SmallVector<Record> records;
+    SmallVector<std::tuple<Role, StringRef, int64_t>> readers;
     if (gatherers > 0)
-      records.push_back(buildReader(Role::Gatherer, "gatherer", gatherers));
+      readers.emplace_back(Role::Gatherer, "gatherer", gatherers);
     if (hasProducer)
-      records.push_back(buildReader(Role::Producer, "producer", 0));
+      readers.emplace_back(Role::Producer, "producer", 0);
     if (streamed.size() > 1)
-      records.push_back(
-          buildReader(Role::SecondProducer, "second producer", 0));
-
+      readers.emplace_back(Role::SecondProducer, "second producer", 0);
     if (converters > 0)
-      records.push_back(buildReader(Role::Converter, "converter", converters));
-    records.push_back(buildReader(Role::Consumer, "consumer", groups));
+      readers.emplace_back(Role::Converter, "converter", converters);
+    readers.emplace_back(Role::Consumer, "consumer", groups);
+    fitRecords(std::ssize(readers), sharedBytes);
+    SmallVector<Record> records;
+    for (auto [role, name, size] : readers)
+      records.push_back(buildReader(role, name, size));
     finishConsumer();
     for (Record &record : llvm::drop_begin(records))
-      record.ring.setSlots(2);
+      deepen(record.ring, 2, sharedBytes);
     buildScheduler(records);
     shareRegisters(gatherers + converters);
   } else {
@@ -414,7 +428,7 @@ struct SchedSplitRoles
         grid.emitOpError("must be partitioned first");
         return signalPassFailure();
       }
-      Splitter(grid, cacheBytes).run(portable);
+      Splitter(grid, cacheBytes).run(sharedBytes, portable);
     }
     // The lone threads' loops still carry tiles that nothing uses.
     OpPassManager cleanup(tile::LaunchOp::getOperationName());

@@ -7,6 +7,7 @@ attile_layer(attile-nvptx MLIR UNITY
     Elementwise.cpp
     GlobalMemory.cpp
     IndexTiles.cpp
+    Indexer.cpp
     Kernel.cpp
     Lanes.cpp
     Lines.cpp

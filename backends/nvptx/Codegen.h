@@ -4,6 +4,7 @@
 #ifndef ATTILE_BACKENDS_NVPTX_CODEGEN_H
 #define ATTILE_BACKENDS_NVPTX_CODEGEN_H
 
+#include "backends/nvptx/Indexer.h"
 #include "backends/nvptx/Thread.h"
 #include "runtime/KernelImage.h"
 
@@ -111,8 +112,7 @@ private:
   void emit(tile::SoftmaxStepOp op);
 
   // GlobalMemory.cpp: between memory and registers.
-  using RunAccess = llvm::function_ref<Registers(
-      Register address, Register valid, int64_t first, int64_t count)>;
+
   Corner cornerIn(tile::AccessOpInterface access, const View &view,
                   llvm::ArrayRef<Register> own);
   Registers forEachRun(tile::AccessOpInterface access, mlir::Type tile,

@@ -267,26 +267,42 @@ static const StringMap<Emit> &table() {
   return rows;
 }
 
+/// The forms of IndexTiles.h, or nothing.
+static Registers emitOnIndices(Thread &thread, mlir::Operation *op,
+                               const Registers &a, const Registers &b) {
+  if (isa<arith::CmpIOp>(op))
+    return compareIndices(thread, predicateOf(op), a, b);
+  if (!a.front()->getType()->isIntegerTy(32))
+    return isa<arith::AndIOp>(op) ? intersectBounds(thread, a, b) : Registers();
+  if (auto sum = dyn_cast<arith::AddIOp>(op); sum && sum.hasNoSignedWrap())
+    return combineIndices(thread, a, b, /*subtracts=*/false, /*isExact=*/true);
+  if (auto difference = dyn_cast<arith::SubIOp>(op))
+    return combineIndices(thread, a, b, /*subtracts=*/true,
+                          difference.hasNoSignedWrap());
+
+  auto *constant = dyn_cast<ConstantInt>(b.front());
+  if (!constant || a.size() == 1 || !all_equal(b))
+    return {};
+  uint32_t number = constant->getZExtValue();
+  if (isa<arith::AndIOp>(op))
+    return bitsOfIndices(thread, a, number, 0);
+  if (isa<arith::RemUIOp>(op) && isPowerOf2_32(number))
+    return bitsOfIndices(thread, a, number - 1, 0);
+  if (isa<arith::DivUIOp>(op) && isPowerOf2_32(number))
+    return bitsOfIndices(thread, a, UINT32_MAX, Log2_32(number));
+  return {};
+}
+
 std::optional<Registers> nvptx::emitElementwise(Thread &thread,
                                                 mlir::Operation *op,
                                                 ArrayRef<Registers> operands) {
   Emit emit = table().lookup(op->getName().getStringRef());
   if (!emit)
     return std::nullopt;
-  if (operands.size() == 2) {
-    Registers cheap;
-    if (isa<arith::AddIOp>(op) && cast<arith::AddIOp>(op).hasNoSignedWrap())
-      cheap = addToIndices(thread, operands[0], operands[1]);
-    else if (isa<arith::CmpIOp>(op))
-      cheap = compareIndices(thread, predicateOf(op), operands[0], operands[1]);
-    else if (isa<arith::AndIOp>(op) &&
-             operands[0].front()->getType()->isIntegerTy(32))
-      cheap = maskIndices(thread, operands[0], operands[1]);
-    else if (isa<arith::AndIOp>(op))
-      cheap = intersectBounds(thread, operands[0], operands[1]);
-    if (!cheap.empty())
+  if (operands.size() == 2)
+    if (Registers cheap = emitOnIndices(thread, op, operands[0], operands[1]);
+        !cheap.empty())
       return cheap;
-  }
 
   // A choice moves bits, and so needs no conversion.
   bool converts = !isa<arith::SelectOp>(op);

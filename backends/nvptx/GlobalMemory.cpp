@@ -173,33 +173,13 @@ Registers Codegen::forEachRun(mlir::Operation *op, Value view, Value valid,
                               RunAccess act) {
   View words = viewOf(view);
   const Registers &validity = registers(valid);
-  size_t rank = indices.size();
-  // Gives each axis's bad index and whether it has one, and then the elements.
-  auto inRunsOf = [&](int64_t length) {
-    Registers given(rank, thread.i32(0)), ends = words.extents;
-    given.append(rank, thread.getFalse());
-    if (length > 1)
-      ends.back() = thread.CreateAnd(ends.back(), thread.i32(-length));
-    for (int64_t number = 0; number < std::ssize(validity); number += length) {
-      Register address = words.address, isInside = validity[number];
-      for (auto [axis, tile] : enumerate(indices)) {
-        Register index = registers(tile)[number];
-        Register fits = thread.CreateICmpULT(index, ends[axis]);
-        Register fails =
-            thread.CreateAnd(validity[number], thread.CreateNot(fits));
-        given[axis] = thread.CreateSelect(fails, index, given[axis]);
-        given[rank + axis] = thread.CreateOr(fails, given[rank + axis]);
-        isInside = thread.CreateAnd(isInside, fits);
-        address = advance(thread, view, address, index, words.strides[axis]);
-      }
-      given.append(act(address, isInside, number, length));
-    }
-    // Of a run that the extent cuts, the first index outside is the extent.
-    if (length > 1)
-      given[rank - 1] = thread.CreateBinaryIntrinsic(
-          Intrinsic::umax, given[rank - 1], words.extents.back());
-    return given;
-  };
+  SmallVector<Indexer::Axis> axes;
+  for (auto [number, tile] : enumerate(indices))
+    axes.push_back(
+        {number, &registers(tile), words.extents[number],
+         thread.CreateMul(words.strides[number],
+                          thread.i64(sched::bytesOf(elementOf(view))))});
+  Indexer indexer(thread, words.address, axes);
 
   // A run must be aligned, and wholly valid or not at all.
   int64_t length = inWords ? runOf(view, indices) : 1;
@@ -213,14 +193,15 @@ Registers Codegen::forEachRun(mlir::Operation *op, Value view, Value valid,
           thread.CreateIsNotNull(thread.CreateAnd(index, length - 1)),
           isBroken);
   }
-  Registers given = thread.branch(
-      isBroken, [&] { return inRunsOf(1); }, [&] { return inRunsOf(length); },
-      /*isRare=*/true);
-  for (size_t axis : seq(rank))
-    check(thread.CreateNot(given[rank + axis]), op->getLoc(), ErrorKind::Index,
-          tile::outsideFormat("index {}", view, axis),
-          {given[axis], words.extents[axis]});
-  return Registers(drop_begin(given, 2 * rank));
+  Registers found = thread.branch(
+      isBroken, [&] { return indexer.inRunsOf(1, validity, act); },
+      [&] { return indexer.inRunsOf(length, validity, act); }, /*isRare=*/true);
+  return indexer.checkEach(
+      found, [&](const Indexer::Axis &axis, Register holds, Register index) {
+        check(holds, op->getLoc(), ErrorKind::Index,
+              tile::outsideFormat("index {}", view, axis.number),
+              {index, axis.extent});
+      });
 }
 
 void Codegen::emit(tile::ExtentOp op) {
@@ -239,12 +220,13 @@ void Codegen::emit(tile::LoadOp op) {
 }
 
 void Codegen::emit(tile::GatherOp op) {
-  define(op,
-         forEachRun(
-             op, op.getView(), op.getValid(), op.getIndices(), /*inWords=*/true,
-             [&](Register address, Register valid, int64_t, int64_t count) {
-               return load(thread, op.getView(), address, valid, count);
-             }));
+  // A mask on scores would cut some run in most warps.
+  bool inWords = !op.getTerm() || all_equal(registers(op.getValid()));
+  define(op, forEachRun(
+                 op, op.getView(), op.getValid(), op.getIndices(), inWords,
+                 [&](Register address, Register valid, int64_t, int64_t count) {
+                   return load(thread, op.getView(), address, valid, count);
+                 }));
 }
 
 /// Only the widest runs are copied. Others go through registers, and the

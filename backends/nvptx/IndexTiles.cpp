@@ -18,9 +18,18 @@ static bool areFew(const Registers &values) {
   return SmallPtrSet<Register, 8>(values.begin(), values.end()).size() <= Few;
 }
 
-/// If there are many `indices`, each the first plus a constant: the constants.
+/// The one of `indices` that the others are made from, if they are.
+static Register baseOf(const Registers &indices) {
+  Register base = nullptr;
+  return match(indices.front(), m_NSWAdd(m_Value(base), m_ConstantInt())) &&
+                 is_contained(indices, base)
+             ? base
+             : indices.front();
+}
+
+/// If there are many `indices`, each their base plus a constant: the constants.
 static Registers stepsOf(const Registers &indices) {
-  Register base = indices.front();
+  Register base = baseOf(indices);
   if (!base->getType()->isIntegerTy(32) || areFew(indices))
     return {};
   Registers steps;
@@ -50,48 +59,94 @@ private:
 };
 } // namespace
 
-Registers nvptx::addToIndices(Thread &thread, const Registers &a,
-                              const Registers &b) {
-  Registers steps = stepsOf(a), sums;
-  if (steps.empty() || !all_equal(b))
-    return {};
-  Register base = thread.CreateNSWAdd(a.front(), b.front());
-  for (Register step : steps)
-    sums.push_back(match(step, m_Zero()) ? base
-                                         : thread.CreateNSWAdd(base, step));
-  return sums;
+namespace {
+/// A register as a sum of a constant and of other terms.
+struct Sum {
+  explicit Sum(Register whole) { add(whole, /*depth=*/4); }
+
+  void add(Register part, unsigned depth) {
+    Register a = nullptr, b = nullptr;
+    if (auto *known = dyn_cast<ConstantInt>(part)) {
+      constant += known->getSExtValue();
+    } else if (depth > 0 && match(part, m_AddLike(m_Value(a), m_Value(b)))) {
+      isExact &= match(part, m_NSWAddLike(m_Value(), m_Value()));
+      add(a, depth - 1);
+      add(b, depth - 1);
+    } else {
+      terms.push_back(part);
+    }
+  }
+
+  Registers terms;
+  int64_t constant = 0;
+  /// Whether none of the additions wraps.
+  bool isExact = true;
+};
+} // namespace
+
+/// How far each of `indices` is from the first, if those are all constants.
+/// Clears `isExact` if they may be so only modulo 2^32.
+static SmallVector<int64_t> offsetsOf(const Registers &indices, bool &isExact) {
+  Sum first(indices.front());
+  SmallVector<int64_t> offsets;
+  for (Register index : indices) {
+    Sum sum(index);
+    if (sum.terms != first.terms)
+      return {};
+    isExact &= index == indices.front() || (sum.isExact && first.isExact);
+    offsets.push_back(sum.constant - first.constant);
+  }
+  return offsets;
 }
 
-/// Splits a sum into its constant, which it returns, and its other `terms`.
-static uint64_t splitSum(Register sum, Registers &terms, unsigned depth = 4) {
-  Register a = nullptr, b = nullptr;
-  if (auto *constant = dyn_cast<ConstantInt>(sum))
-    return constant->getZExtValue();
-  if (depth == 0 || !match(sum, m_Add(m_Value(a), m_Value(b)))) {
-    terms.push_back(sum);
-    return 0;
+Registers nvptx::combineIndices(Thread &thread, const Registers &a,
+                                const Registers &b, bool subtracts,
+                                bool isExact) {
+  if (areFew(a) && areFew(b))
+    return {};
+  SmallVector<int64_t> steps = offsetsOf(a, isExact),
+                       others = offsetsOf(b, isExact);
+  if (steps.empty() || others.empty())
+    return {};
+  for (auto [step, other] : zip_equal(steps, others))
+    step += subtracts ? -other : other;
+  auto [least, most] = std::ranges::minmax(steps);
+  if (most - least > INT32_MAX)
+    return {};
+  size_t lowest = find(steps, least) - steps.begin();
+  Register base =
+      subtracts ? thread.CreateSub(a[lowest], b[lowest], "", false, isExact)
+                : thread.CreateAdd(a[lowest], b[lowest], "", false, isExact);
+  // LLVM's strength reduction would give each diagonal a register of its own,
+  // all through the loop.
+  if (subtracts)
+    base = thread.compute("mov.b32", base);
+  SmallDenseMap<int64_t, Register> made{{least, base}};
+  Registers results;
+  for (int64_t step : steps) {
+    Register &result = made[step];
+    if (!result)
+      result =
+          thread.CreateAdd(base, thread.i32(step - least), "", false, isExact);
+    results.push_back(result);
   }
-  uint64_t first = splitSum(a, terms, depth - 1);
-  return first + splitSum(b, terms, depth - 1);
+  return results;
 }
 
 int64_t nvptx::runOf(const Registers &indices, int64_t most) {
   // A run ends wherever an index is not the one before plus one.
   int64_t length = std::gcd(most, std::ssize(indices));
   for (int64_t number : seq<int64_t>(1, std::ssize(indices))) {
-    Registers terms, before;
-    if (splitSum(indices[number], terms) !=
-            splitSum(indices[number - 1], before) + 1 ||
-        terms != before)
+    Sum sum(indices[number]), before(indices[number - 1]);
+    if (sum.constant != before.constant + 1 || sum.terms != before.terms)
       length = std::gcd(length, number);
   }
   return length;
 }
 
 bool nvptx::isMultipleOf(Thread &thread, Register index, int64_t length) {
-  Registers terms;
-  return splitSum(index, terms) % length == 0 &&
-         all_of(terms, [&](Register term) {
+  Sum sum(index);
+  return sum.constant % length == 0 && all_of(sum.terms, [&](Register term) {
            return computeKnownBits(term,
                                    thread.GetInsertBlock()->getDataLayout())
                       .countMinTrailingZeros() >= Log2_64(length);
@@ -99,28 +154,30 @@ bool nvptx::isMultipleOf(Thread &thread, Register index, int64_t length) {
 }
 
 /// A step that sets only bits that the base lacks is an `or`, and so can be
-/// masked by itself.
-Registers nvptx::maskIndices(Thread &thread, const Registers &indices,
-                             const Registers &mask) {
+/// masked and shifted by itself.
+Registers nvptx::bitsOfIndices(Thread &thread, const Registers &indices,
+                               uint32_t mask, unsigned shift) {
   Register base = indices.front();
-  auto *bits = dyn_cast<ConstantInt>(mask.front());
-  if (!bits || !all_equal(mask) || !base->getType()->isIntegerTy(32))
+  uint64_t clear =
+      computeKnownBits(base, thread.GetInsertBlock()->getDataLayout())
+          .Zero.getZExtValue();
+  bool isExact = false;
+  SmallVector<int64_t> steps = offsetsOf(indices, isExact);
+  if (steps.empty() ||
+      any_of(steps, [&](int64_t step) { return (step & ~clear) != 0; }))
     return {};
-  APInt clear =
-      computeKnownBits(base, thread.GetInsertBlock()->getDataLayout()).Zero;
-  Register kept = bits->getValue().isSubsetOf(clear)
-                      ? thread.i32(0)
-                      : thread.CreateAnd(base, bits);
-  Registers shared, results;
-  uint64_t start = splitSum(base, shared);
-  for (Register index : indices) {
-    Registers terms;
-    APInt step = APInt(64, splitSum(index, terms) - start).trunc(32);
-    if (terms != shared || !step.isSubsetOf(clear))
-      return {};
-    results.push_back(thread.CreateOr(kept, step & bits->getValue()));
-  }
-  return results;
+  Register kept =
+      (mask & ~clear) == 0 ? thread.i32(0) : thread.CreateAnd(base, mask);
+  if (shift > 0)
+    kept = thread.CreateLShr(kept, shift);
+  SmallDenseMap<int64_t, Register> made{{0, kept}};
+  return map_to_vector<4>(steps, [&](int64_t step) {
+    step = (step & mask) >> shift;
+    Register &result = made[step];
+    return result = result ? result
+                           : thread.CreateOr(kept, thread.i32(step), "",
+                                             /*IsDisjoint=*/true);
+  });
 }
 
 Registers nvptx::compareIndices(Thread &thread, CmpInst::Predicate predicate,
@@ -134,12 +191,13 @@ Registers nvptx::compareIndices(Thread &thread, CmpInst::Predicate predicate,
   // saturates is still on the right side of every step.
   bool isBelow = ICmpInst::isLT(predicate) || ICmpInst::isLE(predicate);
   bool addsOne = ICmpInst::isLE(predicate) || ICmpInst::isGT(predicate);
+  Register base = baseOf(a);
   Memo bounds, tests;
   Registers results;
   for (auto [step, other] : zip(stepsOf(a), b)) {
     Register bound = bounds(other, nullptr, [&] {
       Register gap =
-          thread.CreateBinaryIntrinsic(Intrinsic::ssub_sat, other, a.front());
+          thread.CreateBinaryIntrinsic(Intrinsic::ssub_sat, other, base);
       return addsOne
                  ? thread.CreateAdd(thread.min(gap, thread.i32(INT32_MAX - 1)),
                                     thread.i32(1))

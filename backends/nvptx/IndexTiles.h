@@ -14,11 +14,14 @@
 
 namespace attile::nvptx {
 
-/// A sum that does not wrap.
-Registers addToIndices(Thread &thread, const Registers &a, const Registers &b);
-/// `indices & mask`, in a form that shows which results are equal or constant.
-Registers maskIndices(Thread &thread, const Registers &indices,
-                      const Registers &mask);
+/// A sum or a difference, which is `isExact` if it does not wrap. Elements on
+/// one diagonal of `i - j` come to be one register.
+Registers combineIndices(Thread &thread, const Registers &a, const Registers &b,
+                         bool subtracts, bool isExact);
+/// `(indices & mask) >> shift`, in a form that shows which results are equal or
+/// constant.
+Registers bitsOfIndices(Thread &thread, const Registers &indices, uint32_t mask,
+                        unsigned shift);
 Registers compareIndices(Thread &thread, llvm::CmpInst::Predicate predicate,
                          const Registers &a, const Registers &b);
 Registers intersectBounds(Thread &thread, const Registers &a,

@@ -110,7 +110,7 @@ def test_a_call_finds_its_variant(cli, tmp_path, backend):
         )
 
     for changes in {"causal": False}, {name: first[name][..., :32] for name in "qkv"}:
-        with pytest.raises(RuntimeError, match=r"no variant of mine .*\n  q=bf16\[1, 256, 2, 64\] .* causal=true"):
+        with pytest.raises(RuntimeError, match=r"no variant of mine .*\n  q=bf16\[1, 256, 2, 64\] .* causal=True"):
             library(**first | changes)
     with pytest.raises(RuntimeError, match=r"q has a batch of 1, k of 2\n  at .*problem.tile:\d+"):
         library(**first | {"q": first["q"][:1]})
