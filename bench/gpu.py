@@ -86,7 +86,8 @@ def workloads(random_shapes: int, seed: int) -> Iterator[tuple[str, Callable[[],
 
 
 def set_up() -> None:
-
+    # Waking autograd's thread can take longer than a small backward pass, whoever's it is.
+    torch.autograd.set_multithreading_enabled(False)
     torch.manual_seed(0)
     torch._dynamo.config.recompile_limit = 100
     # Otherwise a compiled backward pass could run only once.

@@ -155,15 +155,21 @@ def custom(kind: str) -> Contest:
     problem = Problem(2, 8192, 16, 128)
     slopes, document = 2 ** -(torch.arange(1, 17) / 2), (torch.arange(8192) / 8192 * 3).square().int()
 
-    def distance(s: Any, b: Any, h: Any, i: Any, j: Any) -> Any:
-        return s + slopes[h] * (j - i)
-
+    table, bias = torch.randn(16, 16384), torch.randn(8192, 8192, dtype=torch.bfloat16)
+    blocks = (torch.rand(64, 64) < 0.3) | torch.eye(64, dtype=torch.bool)
+    scores = {
+        "alibi": lambda s, b, h, i, j: s + slopes[h] * (j - i),
+        "relative": lambda s, b, h, i, j: s + table[h, i - j + 8192],
+        "lookup": lambda s, b, h, i, j: s + bias[i, j],
+    }
     keeps = {
-        "alibi": lambda b, h, i, j: j <= i,
+        "causal": lambda b, h, i, j: j <= i,
         "prefix": lambda b, h, i, j: (j <= i) | (j < 2000),
         "documents": lambda b, h, i, j: (j <= i) & (document[i] == document[j]),
+        "sinks": lambda b, h, i, j: (j <= i) & ((i - j < 1024) | (j < 4)),
+        "blocks": lambda b, h, i, j: (j <= i) & blocks[i // 128, j // 128],
     }
-    keep, score, index = keeps[kind], distance if kind == "alibi" else None, torch.arange(8192)
+    keep, score, index = keeps.get(kind, keeps["causal"]), scores.get(kind), torch.arange(8192)
     pairs = keep(0, 0, index[:, None], index).sum().item()
     return problem.contest(problem.flex(keep, score), pairs, keep=keep, score=score)
 
@@ -248,10 +254,13 @@ BOTH_PASSES: dict[str, Callable[[], Contest]] = {
     "bias": bias,
     "dropout": dropout,
     "f32": lambda: plain(Problem(8, 2048, 16, 64, dtype=torch.float32), False, "efficient"),
+    **{
+        f"custom-{kind}": functools.partial(custom, kind)
+        for kind in ("alibi", "relative", "lookup", "prefix", "documents", "sinks", "blocks")
+    },
 }
 FORWARD = BOTH_PASSES | {
     "causal-192/128": lambda: plain(Problem(2, 8192, 16, 192, value_dim=128), True),
-    **{f"custom-{kind}": functools.partial(custom, kind) for kind in ("alibi", "prefix", "documents")},
     "fp8": fp8,
     "sm_80": portable,
     "decode-wide": lambda: decode(64, 8192),

@@ -10,8 +10,8 @@
 #include "lowering/Intervals.h"
 #include "lowering/Passes.h"
 
+#include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/IR/IRMapping.h"
-#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace attile;
@@ -22,35 +22,25 @@ namespace attile::lowering {
 #include "lowering/Passes.h.inc"
 } // namespace attile::lowering
 
-/// Products, and what elementwise operations make of them.
-static DenseSet<Value> findScores(Operation *launch) {
-  DenseSet<Value> scores;
-  launch->walk([&](Operation *op) {
-    if (isa<tile::DotOp>(op) ||
-        (op->hasTrait<OpTrait::Elementwise>() &&
-         llvm::any_of(op->getOperands(),
-                      [&](Value operand) { return scores.contains(operand); })))
-      scores.insert_range(op->getResults());
-  });
-  return scores;
-}
-
-/// The operations that lead from `gather` to scores, if nothing else needs
-/// what they make on the way.
-static SmallVector<Operation *> pathToScores(tile::GatherOp gather,
-                                             const DenseSet<Value> &scores) {
-  SmallVector<Operation *> path;
-  for (Operation *op = gather;; op = *op->user_begin()) {
-    if (op->getBlock() != gather->getBlock() || op->getNumResults() != 1 ||
-        (isa<tile::GatherOp>(op) ? tile::isWritten(op->getOperand(0))
-                                 : !op->hasTrait<OpTrait::Elementwise>()))
-      return {};
-    path.push_back(op);
-    if (scores.contains(op->getResult(0)))
-      return path;
-    if (!op->hasOneUse())
-      return {};
+/// The operations that make the other operands of `end` for it alone, in order,
+/// and then `end`. Masks and scores are not among them.
+static SetVector<Operation *> termsOf(Operation *end,
+                                      const DenseSet<Value> &scores) {
+  SetVector<Operation *> terms;
+  terms.insert(end);
+  for (size_t next = 0; next < terms.size(); ++next) {
+    for (Value operand : terms[next]->getOperands()) {
+      Operation *op = operand.getDefiningOp();
+      if (op && op->getBlock() == end->getBlock() && op->hasOneUse() &&
+          isa<RankedTensorType>(operand.getType()) &&
+          !getElementTypeOrSelf(operand).isInteger(1) &&
+          !scores.contains(operand) &&
+          (isa<tile::GatherOp>(op) ? !tile::isWritten(op->getOperand(0))
+                                   : op->hasTrait<OpTrait::Elementwise>()))
+        terms.insert(op);
+    }
   }
+  return topologicalSort(terms);
 }
 
 /// The axes of a tile of indices along which it counts up by one, each as often
@@ -127,53 +117,62 @@ static Value loadAsBox(Emitter &emit, tile::GatherOp gather, Value &isUsed) {
       type, emit.createOrFold<tile::ReshapeOp>(type.clone(placed), loaded));
 }
 
-/// Returns what replaces the end of `path`.
-static Value guard(tile::GatherOp gather, ArrayRef<Operation *> path) {
-  Emitter emit(path.back());
-  Value valid = gather.getValid(), end = path.back()->getResult(0);
-  auto follow = [&](Value mask, Value loaded) {
-    IRMapping clones;
-    clones.map(valid, mask);
-    if (loaded)
-      clones.map(gather.getResult(), loaded);
-    for (Operation *op : path.drop_front(loaded ? 1 : 0))
-      if (auto term = dyn_cast<tile::GatherOp>(emit.clone(*op, clones)))
-        term.setTerm(true);
+/// Replaces `terms`, and returns the new result of the last.
+static Value guard(ArrayRef<Operation *> terms) {
+  Emitter emit(terms.back());
+  Value end = terms.back()->getResult(0), all = emit.truth(true);
+  IRMapping boxes;
+  for (Operation *op : terms) {
+    if (auto gather = dyn_cast<tile::GatherOp>(op)) {
+      Value isUsed = Intervals(emit).of(gather.getValid()).low;
+      if (Value box = loadAsBox(emit, gather, isUsed))
+        boxes.map(gather.getResult(), box);
+      all = emit.both(isUsed, all);
+    }
+  }
+  auto repeat = [&](IRMapping clones, bool isMasked) {
+    for (Operation *op : terms) {
+      if (clones.contains(op->getResult(0)))
+        continue;
+      auto gather = dyn_cast<tile::GatherOp>(op);
+      if (!gather) {
+        emit.clone(*op, clones);
+        continue;
+      }
+      if (!isMasked)
+        clones.map(gather.getValid(),
+                   emit.integer(gather.getValid().getType(), 1));
+      cast<tile::GatherOp>(emit.clone(*op, clones)).setTerm(true);
+    }
     return Emitter::Values{clones.lookup(end)};
   };
-  Value all = Intervals(emit).of(valid).low;
-  Value box = loadAsBox(emit, gather, all);
-  return emit.branch(
-      all, end.getType(),
-      [&] { return follow(emit.integer(valid.getType(), 1), box); },
-      [&] { return follow(valid, {}); })[0];
+  Value guarded = emit.branch(
+      all, end.getType(), [&] { return repeat(boxes, /*isMasked=*/false); },
+      [&] { return repeat({}, /*isMasked=*/true); })[0];
+  end.replaceAllUsesWith(guarded);
+  for (Operation *op : llvm::reverse(terms))
+    op->erase();
+  return guarded;
 }
 
 namespace {
 struct TileGuardTerms : lowering::impl::TileGuardTermsPassBase<TileGuardTerms> {
   void runOnOperation() override {
-    DenseSet<Value> scores = findScores(getOperation());
-    SmallVector<tile::GatherOp> gathers;
-    getOperation().walk([&](tile::GatherOp gather) {
-      if (gather->getParentOfType<LoopLikeOpInterface>())
-        gathers.push_back(gather);
+    // Products, and what elementwise operations make of them.
+    DenseSet<Value> scores;
+    auto isScore = [&](Value value) { return scores.contains(value); };
+    getOperation().walk([&](Operation *op) {
+      if (isa<tile::DotOp>(op))
+        scores.insert(op->getResult(0));
+      if (!op->hasTrait<OpTrait::Elementwise>() || op->getNumResults() != 1 ||
+          llvm::none_of(op->getOperands(), isScore) ||
+          !op->getParentOfType<LoopLikeOpInterface>())
+        return;
+      SetVector<Operation *> terms = termsOf(op, scores);
+      scores.insert(llvm::any_of(terms, llvm::IsaPred<tile::GatherOp>)
+                        ? guard(terms.getArrayRef())
+                        : op->getResult(0));
     });
-    SetVector<Operation *> replaced;
-    for (tile::GatherOp gather : gathers) {
-      if (replaced.contains(gather))
-        continue;
-      SmallVector<Operation *> path = pathToScores(gather, scores);
-      if (path.empty())
-        continue;
-      Value guarded = guard(gather, path);
-      path.back()->getResult(0).replaceAllUsesWith(guarded);
-      scores.insert(guarded);
-      replaced.insert_range(path);
-      for (Operation *op : path)
-        op->dropAllReferences();
-    }
-    for (Operation *op : replaced)
-      op->erase();
   }
 };
 } // namespace

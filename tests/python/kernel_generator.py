@@ -265,6 +265,26 @@ class Generator:
             *(1, lambda: f"where({self.mask(shape, 0)}, {a}, {constant})"),
         )
 
+    def lookup(self, shape, dtype, keep=""):
+        """What a table holds for each row and column of a matrix, and only where `keep`, if there is one."""
+        rows, cols = (self.range(size) for size in shape)
+        only = f".only({keep})" * bool(keep)
+        i, j = (
+            Index(f"{rows.text}.index[:, None]{only}", rows.extent),
+            Index(f"{cols.text}.index[None, :]{only}", cols.extent),
+        )
+        gap, block, reach = f"{i.text} - {j.text}", self.pick([16, 50, 64, 128]), self.between(1, 99)
+        blocks = [Index(f"{index.text} // {block}", index.extent // block + 1) for index in (i, j)]
+        places = [Index(f"{index.text} % {block}", block) for index in (i, j)]
+        diagonals = [
+            Index(f"{gap} + {j.extent}", i.extent + j.extent),
+            Index(f"minimum(abs({gap}), {reach})", reach + 1),
+            Index(f"{places[0].text} - {places[1].text} + {block}", 2 * block),
+        ]
+        indices = self.pick([[i, j], [j, i], [i], [j], [self.pick(diagonals)], blocks, blocks, [i, blocks[1]]])
+        indices = [self.scalar()] * self.chance(0.3) + indices
+        return f"{self.parameter([index.extent for index in indices], dtype)}[{', '.join(index.text for index in indices)}]"
+
     def mask(self, shape, depth=2):
         """A predicate on indices, which broadcasts to `shape`."""
         axis, order = self.random.randrange(len(shape)), self.pick(["<", "<=", ">", ">=", "<=", "==", "!="])
@@ -273,6 +293,8 @@ class Generator:
             *(1, lambda: f"({self.position(shape)} {order} {self.number(100)})"),
             *(1, lambda: self.along(f"{self.range(shape[axis]).text}.valid", axis, len(shape))),
             *(1, lambda: self.load(shape, "bool")),
+            *(len(shape) == 2, lambda: self.lookup(shape, "bool")),
+            *((len(shape) == 2) / 2, lambda: f"({self.lookup(shape, 'i32')} {order} 0)"),
             *(2 * depth, lambda: f"({self.mask(shape, depth - 1)} {self.pick('&&&|^')} {self.mask(shape, depth - 1)})"),
             *(depth / 2, lambda: f"(~{self.mask(shape, depth - 1)})"),
         )
@@ -531,6 +553,8 @@ class Generator:
                 self.leave("continue")
             x = f"{left} @ {self.operand((inner, columns), operands, 1)}" if left else self.tile(scores, "f32", 1)
             x += f" + {self.tile(scores, 'f32', 1)}" if self.chance(0.25) else self.pick(["", " * 0.125", " * -0.3"])
+            if self.chance(0.3):
+                x += f" + {self.lookup(scores, self.pick(['f32', 'bf16']), keep)}.to(f32){self.pick(['', ' * 0.5'])}"
             x = self.let(x, scores, "f32")
             weights = self.name("w")
             if softmax:
