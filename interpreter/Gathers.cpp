@@ -169,7 +169,7 @@ bool Machine::forEachRun(const op::Positions &at, const Matrix &valid,
   for (size_t axis = 0; axis < at.indices.size(); ++axis)
     indices[axis] = corner(at.indices[axis], valid.rows, valid.columns);
   std::optional<Stray> stray =
-      IndexedMemory(view(at.view), indices, valid).forEachRun(visit);
+      IndexedMemory(view(at.view), indices, valid).forEachRun(std::move(visit));
   return !stray || failOutside(at.view, stray->axis, stray->index);
 }
 

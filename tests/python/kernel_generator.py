@@ -283,7 +283,8 @@ class Generator:
         ]
         indices = self.pick([[i, j], [j, i], [i], [j], [self.pick(diagonals)], blocks, blocks, [i, blocks[1]]])
         indices = [self.scalar()] * self.chance(0.3) + indices
-        return f"{self.parameter([index.extent for index in indices], dtype)}[{', '.join(index.text for index in indices)}]"
+        table = self.parameter([index.extent for index in indices], dtype)
+        return f"{table}[{', '.join(index.text for index in indices)}]"
 
     def mask(self, shape, depth=2):
         """A predicate on indices, which broadcasts to `shape`."""

@@ -1,4 +1,4 @@
-"""What scores and masks look up in tables: that it is right, that it takes the fast route, and what a bad index does."""
+"""What scores and masks look up: that it is right, that it takes the fast route, and what a bad index does."""
 
 import re
 

@@ -14,3 +14,21 @@ tile.launch @only_what_is_cheap_enters_a_loop(%n: i32, %rare: i1) {
     }
   }
 }
+
+// CHECK-LABEL: @each_branch_makes_its_own_mask
+// CHECK-NOT:     arith.cmpi
+// CHECK:         scf.if
+// CHECK:           arith.cmpi
+// CHECK:         scf.if
+// CHECK:           arith.cmpi
+tile.launch @each_branch_makes_its_own_mask(%n: i32, %m: i32, %rare: i1) {
+  %a = tile.splat %n : i32 -> tensor<8x8xi32>
+  %b = tile.splat %m : i32 -> tensor<8x8xi32>
+  %keep = arith.cmpi slt, %a, %b : tensor<8x8xi32>
+  scf.if %rare {
+    tile.print "{}"(%keep : tensor<8x8xi1>)
+  }
+  scf.if %rare {
+    tile.print "{}"(%keep : tensor<8x8xi1>)
+  }
+}
