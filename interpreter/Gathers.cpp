@@ -7,13 +7,28 @@
 
 namespace attile::interpreter {
 
-/// If the indices along `row` are evenly spaced, the space between them.
+/// If the indices along `row` are evenly spaced, the space between them. They
+/// may wrap, but then they leave their axis.
 static std::optional<int64_t> spacingOf(const Matrix &indices, int row) {
   if (indices.columnStride == 0 || indices.columns == 1)
     return 0;
   int64_t first = indices.get<int32_t>(row, 0);
   int64_t spacing = indices.get<int32_t>(row, 1) - first;
-  for (int column = 2; column < indices.columns; ++column)
+  int column = 2;
+  // A block with no exit is vectorised.
+  constexpr int Block = 16;
+  for (const auto *line =
+           reinterpret_cast<const uint32_t *>(indices.at(row, 0));
+       indices.columnStride == 1 && column + Block <= indices.columns;
+       column += Block) {
+    uint32_t uneven = 0;
+    for (int at = 0; at < Block; ++at)
+      uneven |= line[column + at] - line[column + at - 1] -
+                static_cast<uint32_t>(spacing);
+    if (uneven != 0)
+      return std::nullopt;
+  }
+  for (; column < indices.columns; ++column)
     if (indices.get<int32_t>(row, column) != first + column * spacing)
       return std::nullopt;
   return spacing;
@@ -128,23 +143,25 @@ private:
                             axis.stride, number};
     }
     Line<uint8_t> validity = valid.line<uint8_t>(row);
-    // A visit might write anywhere, for all that the compiler knows.
-    const Matrix first{data, dtype, 1, 1};
-    const int columns = valid.columns, bytes = size;
-    for (int column = 0; column < columns; ++column) {
-      if (validity[column] == 0)
-        continue;
-      int64_t offset = common;
-      for (const Varying &line : std::span(varying).first(count)) {
-        int64_t index = line.indices[column];
-        if (index < 0 || index >= line.extent)
-          return Stray{line.axis, index};
-        offset += index * line.stride;
+    // By value: a visit might write anywhere, for all that the compiler knows.
+    auto run = [=, data = data, dtype = dtype, size = size,
+                columns = valid.columns](auto lines) -> std::optional<Stray> {
+      for (int column = 0; column < columns; ++column) {
+        if (validity[column] == 0)
+          continue;
+        int64_t offset = common;
+        for (const Varying &line : lines) {
+          int64_t index = line.indices[column];
+          if (index < 0 || index >= line.extent)
+            return Stray{line.axis, index};
+          offset += index * line.stride;
+        }
+        visit(row, column, Matrix{data + offset * size, dtype, 1, 1});
       }
-      visit(row, column,
-            Matrix{first.data + offset * bytes, first.dtype, 1, 1});
-    }
-    return std::nullopt;
+      return std::nullopt;
+    };
+    return count == 1 ? run(std::array{varying[0]})
+                      : run(std::span(varying).first(count));
   }
 
   std::byte *data;

@@ -16,7 +16,7 @@ class SchedPass<string name, string what> : LaunchPass<name, what> {
 //===----------------------------------------------------------------------===//
 
 def TileFusePass : LaunchPass<"tile-fuse",
-  "Fold sums into dots, and scales and conversions into softmax steps">;
+  "Fold sums into dots, and scales and conversions into softmax steps; broadcast indices late">;
 
 def TileFindTrendPass : LaunchPass<"tile-find-trend",
   "Note whether a grid's points differ in work, and which end is heavier">;

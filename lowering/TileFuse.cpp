@@ -1,4 +1,5 @@
-// Folds into dots and softmax steps the arithmetic that they do for free.
+// Folds into dots and softmax steps the arithmetic that they do for free, and
+// does arithmetic on indices before they are broadcast.
 
 #include "lowering/Passes.h"
 
@@ -106,10 +107,43 @@ static LogicalResult relaxTanh(math::TanhOp tanh, PatternRewriter &rewriter) {
 }
 
 namespace {
+/// f(broadcast(x), splat) -> broadcast(f(x, splat)), on integers. An index that
+/// `only` has spread over its mask is then divided once, and not in every row.
+struct NarrowBeforeBroadcast : OpTraitRewritePattern<OpTrait::Elementwise> {
+  using OpTraitRewritePattern::OpTraitRewritePattern;
+
+  LogicalResult matchAndRewrite(Operation *op,
+                                PatternRewriter &rewriter) const override {
+    auto spread = op->getOperand(0).getDefiningOp<tile::BroadcastOp>();
+    if (!spread || op->getNumOperands() != 2 || op->getNumResults() != 1 ||
+        op->getResult(0).getType() != spread.getType() ||
+        !spread.getType().getElementType().isInteger(32))
+      return failure();
+    RankedTensorType narrow = spread.getSource().getType();
+    Value other;
+    if (auto splat = op->getOperand(1).getDefiningOp<tile::SplatOp>())
+      other = tile::SplatOp::create(rewriter, op->getLoc(), narrow,
+                                    splat.getSource());
+    else if (SplatElementsAttr all;
+             matchPattern(op->getOperand(1), m_Constant(&all)))
+      other = arith::ConstantOp::create(rewriter, op->getLoc(),
+                                        all.resizeSplat(narrow));
+    else
+      return failure();
+    Operation *made = rewriter.clone(*op);
+    made->setOperands({spread.getSource(), other});
+    made->getResult(0).setType(narrow);
+    rewriter.replaceOpWithNewOp<tile::BroadcastOp>(op, spread.getType(),
+                                                   made->getResult(0));
+    return success();
+  }
+};
+
 struct TileFuse : lowering::impl::TileFusePassBase<TileFuse> {
   void runOnOperation() override {
     RewritePatternSet patterns(&getContext());
     patterns.add(fuseSum).add(fuseScale).add(fuseRounding).add(relaxTanh);
+    patterns.add<NarrowBeforeBroadcast>(&getContext());
     if (failed(applyPatternsGreedily(getOperation(), std::move(patterns))))
       signalPassFailure();
   }

@@ -80,3 +80,15 @@ tile.launch @only_a_narrow_product_gets_the_fast_tanh(%x: !view, %n: i32) {
   %exact = math.tanh %wide : !tile
   tile.print "{} {}"(%fast, %exact : !tile, !tile)
 }
+
+// CHECK-LABEL: @an_index_is_divided_before_it_is_broadcast
+// CHECK:         %[[QUOTIENT:.*]] = arith.divui {{.*}} : tensor<1x8xi32>
+// CHECK:         tile.broadcast %[[QUOTIENT]]
+tile.launch @an_index_is_divided_before_it_is_broadcast(%n: i32) {
+  %iota = tile.iota : tensor<8xi32>
+  %row = tile.reshape %iota : tensor<8xi32> -> tensor<1x8xi32>
+  %index = tile.broadcast %row : tensor<1x8xi32> -> tensor<8x8xi32>
+  %divisor = tile.splat %n : i32 -> tensor<8x8xi32>
+  %quotient = arith.divui %index, %divisor : tensor<8x8xi32>
+  tile.print "{}"(%quotient : tensor<8x8xi32>)
+}
