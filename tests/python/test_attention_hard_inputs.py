@@ -5,7 +5,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from attention_cases import check
+from attention_cases import Draw, check
 from support import Backend
 from test_example_kernels import inputs
 from torch import bfloat16 as bf16
@@ -344,3 +344,8 @@ def test_a_bias_that_a_rows_keys_share_has_no_gradient(backend):
     q, k, v = inputs(backend, bf16, 150, 100, 64)
     dbias = check(backend, q, k, v * 8, bias=backend.random(150, 1))[-1]
     assert dbias.abs().max() < 1e-2
+
+
+def test_the_schedulers_records_fit_beside_full_shared_memory():
+    where = Backend("schedule")
+    check(where, **Draw(where, 122).arguments)

@@ -20,8 +20,3 @@ def test_any_combination(where, seed):
 
 def test_any_combination_in_e4m3(where, seed):
     check(where, **Draw(where, seed).narrowed())
-
-
-def test_the_schedulers_records_fit_beside_full_shared_memory():
-    where = Backend("schedule")
-    check(where, **Draw(where, 122).arguments)
