@@ -38,7 +38,6 @@ static std::optional<int> slopeOf(Value index, int depth = 8) {
 }
 
 bool lowering::gathersRows(tile::GatherOp gather) {
-
   return gather.getType().getRank() == 2 && !gather.getTerm() &&
          slopeOf(gather.getIndices().back()) == 1 &&
          llvm::all_of(gather.getIndices().drop_back(),

@@ -112,7 +112,6 @@ private:
   void emit(tile::SoftmaxStepOp op);
 
   // GlobalMemory.cpp: between memory and registers.
-
   Corner cornerIn(tile::AccessOpInterface access, const View &view,
                   llvm::ArrayRef<Register> own);
   Registers forEachRun(tile::AccessOpInterface access, mlir::Type tile,

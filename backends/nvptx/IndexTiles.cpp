@@ -57,9 +57,7 @@ public:
 private:
   DenseMap<std::pair<Register, Register>, Register> made;
 };
-} // namespace
 
-namespace {
 /// A register as a sum of a constant and of other terms.
 struct Sum {
   explicit Sum(Register whole) { add(whole, /*depth=*/4); }
@@ -121,16 +119,13 @@ Registers nvptx::combineIndices(Thread &thread, const Registers &a,
   // all through the loop.
   if (subtracts)
     base = thread.compute("mov.b32", base);
-  SmallDenseMap<int64_t, Register> made{{least, base}};
-  Registers results;
-  for (int64_t step : steps) {
-    Register &result = made[step];
-    if (!result)
-      result =
-          thread.CreateAdd(base, thread.i32(step - least), "", false, isExact);
-    results.push_back(result);
-  }
-  return results;
+  Memo sums;
+  return map_to_vector<4>(steps, [&](int64_t step) {
+    Register rise = thread.i32(step - least);
+    return step == least ? base : sums(base, rise, [&] {
+      return thread.CreateAdd(base, rise, "", false, isExact);
+    });
+  });
 }
 
 int64_t nvptx::runOf(const Registers &indices, int64_t most) {
@@ -170,13 +165,13 @@ Registers nvptx::bitsOfIndices(Thread &thread, const Registers &indices,
       (mask & ~clear) == 0 ? thread.i32(0) : thread.CreateAnd(base, mask);
   if (shift > 0)
     kept = thread.CreateLShr(kept, shift);
-  SmallDenseMap<int64_t, Register> made{{0, kept}};
+  Memo unions;
   return map_to_vector<4>(steps, [&](int64_t step) {
-    step = (step & mask) >> shift;
-    Register &result = made[step];
-    return result = result ? result
-                           : thread.CreateOr(kept, thread.i32(step), "",
-                                             /*IsDisjoint=*/true);
+    int64_t bits = (step & mask) >> shift;
+    Register own = thread.i32(bits);
+    return bits == 0 ? kept : unions(kept, own, [&] {
+      return thread.CreateOr(kept, own, "", /*IsDisjoint=*/true);
+    });
   });
 }
 
