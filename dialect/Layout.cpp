@@ -108,5 +108,5 @@ int64_t sched::slotBytes(RingType ring) {
 }
 
 int64_t sched::barrierBytes(RingOp ring) {
-  return ring.getWriters() ? int64_t{16} * ring.getSlots() : 0;
+  return ring.getWriters() ? 2 * BarrierBytes * ring.getSlots() : 0;
 }

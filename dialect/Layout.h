@@ -89,6 +89,8 @@ constexpr unsigned MostCopiedAxes = 5;
 int64_t slotBytes(RingType ring);
 int64_t alignmentOf(RingType ring);
 
+/// A slot has two barriers of this size.
+constexpr int64_t BarrierBytes = 8;
 /// The bytes that a ring's barriers take. They follow the slots of all rings.
 int64_t barrierBytes(RingOp ring);
 

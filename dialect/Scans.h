@@ -16,6 +16,10 @@ inline bool isScan(mlir::Operation *op) {
          op->getNumResults() == 1;
 }
 
+/// Marks an `scf.for` of up to 32 steps from 0, whose variables start at zero.
+/// Step `n` may set bit `n` of each, whatever the other bits are.
+constexpr llvm::StringLiteral PollAttribute = "tile.poll";
+
 } // namespace attile::tile
 
 #endif // ATTILE_DIALECT_SCANS_H

@@ -2,6 +2,7 @@ attile_layer(attile-lowering MLIR UNITY
   SOURCES
     Description.cpp
     Emitter.cpp
+    Gaps.cpp
     GridOrder.cpp
     Intervals.cpp
     Layouts.cpp
@@ -21,11 +22,13 @@ attile_layer(attile-lowering MLIR UNITY
     SchedAllocate.cpp
     SchedOverlapDots.cpp
     SchedPartition.cpp
+    SchedPoll.cpp
     SchedPrefetch.cpp
     SchedRotate.cpp
     SchedSplitRoles.cpp
     SchedTrail.cpp
     Skips.cpp
+    Slopes.cpp
     Steps.cpp
     Team.cpp
     TileBoundLoops.cpp

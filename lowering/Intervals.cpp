@@ -324,10 +324,10 @@ Interval Intervals::divide(Operation *op) {
         ->getResult(0);
   };
   Value ordered = emit.ge(b.low, 0);
-  if (isa<arith::DivUIOp>(op))
-    ordered = emit.both(ordered, emit.ge(a.low, 0));
   // A dividend at the type's minimum is no element's, and must not meet -1.
   b.low = emit.select(ordered, b.low, 1);
+  if (isa<arith::DivUIOp>(op))
+    ordered = emit.both(ordered, emit.ge(a.low, 0));
   return orAnything(ordered, {apply(a.low), apply(a.high), a.bits});
 }
 

@@ -294,15 +294,19 @@ Partitioner::Buffered &Partitioner::buffer(Value whole, tile::DotOp user) {
 
 /// Threads' reads of a slot may still be under way when they arrive, so a fence
 /// must come before the release lets a copy overwrite it. A later one serves,
-/// if no loop lies between.
-static void fenceBefore(Operation *release) {
+/// if no loop lies between. If only one `side` of a branch reads, only that
+/// needs it.
+static void fenceBefore(Operation *release, Block *side) {
   Attribute role = release->getAttr(ConverterAttribute);
   for (Operation *op = release;
        op && !isa<LoopLikeOpInterface, sched::CopyWaitOp>(op);
        op = op->getNextNode())
     if (isa<sched::FenceOp>(op) && op->getAttr(ConverterAttribute) == role)
       return release->moveAfter(op);
-  Emitter emit(release);
+  Operation *next = side ? side->getTerminator() : release;
+  if (side && isa<sched::FenceOp>(next->getPrevNode()))
+    return;
+  Emitter emit(next);
   sched::FenceOp::create(emit)->setDiscardableAttrs(
       release->getDiscardableAttrDictionary());
 }
@@ -310,7 +314,7 @@ static void fenceBefore(Operation *release) {
 /// Waits for each buffer just before its first use, and frees it after its
 /// last.
 void Partitioner::guardBuffers() {
-  SetVector<Operation *> afterReads;
+  DenseMap<Operation *, Block *> afterReads;
   for (auto &[key, buffered] : buffers) {
     Block *block = buffered->slot.index.getParentBlock();
     auto uses = llvm::map_to_vector(buffered->uses, [&](Operation *use) {
@@ -325,13 +329,22 @@ void Partitioner::guardBuffers() {
     if (Attribute mark = buffered->uses.front()->getAttr(ConverterAttribute))
       for (Operation *op : {first->getPrevNode(), last->getNextNode()})
         op->setAttr(ConverterAttribute, mark);
-    if (llvm::any_of(buffered->uses, llvm::IsaPred<sched::ReadOp>))
-      afterReads.insert(last->getNextNode());
+    if (llvm::none_of(buffered->uses, llvm::IsaPred<sched::ReadOp>))
+      continue;
+    Block *side = buffered->uses.front()->getBlock();
+    bool isOneSided = isa<scf::IfOp>(last) && side->getParentOp() == last &&
+                      llvm::all_of(buffered->uses, [&](Operation *use) {
+                        return use->getBlock() == side;
+                      });
+    afterReads[last->getNextNode()] = isOneSided ? side : nullptr;
   }
 
   grid.walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
-    if (afterReads.remove(op))
-      fenceBefore(op);
+    if (auto read = afterReads.find(op); read != afterReads.end()) {
+      Block *side = read->second;
+      afterReads.erase(read);
+      fenceBefore(op, side);
+    }
   });
 }
 

@@ -82,6 +82,9 @@ def SchedTrailPass : SchedPass<"sched-trail",
   let options = [SharedBytes];
 }
 
+def SchedPollPass : SchedPass<"sched-poll",
+  "Test 32 of a loop's iterations at a time, and visit only those that are not skipped">;
+
 def SchedOverlapDotsPass : SchedPass<"sched-overlap-dots",
   "Start dots early and wait for them late">;
 

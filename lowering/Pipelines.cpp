@@ -76,6 +76,7 @@ static void addSchedule(OpPassManager &passes, const Target &target) {
     if (target.rotates)
       passes.addPass(createSchedRotatePass({target.sharedBytes}));
     passes.addPass(createSchedTrailPass({target.sharedBytes}));
+    passes.addPass(createSchedPollPass());
     addCleanup(passes);
     passes.addPass(createSchedOverlapDotsPass());
   }

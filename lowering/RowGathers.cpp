@@ -1,5 +1,7 @@
 #include "lowering/RowGathers.h"
 
+#include "lowering/Slopes.h"
+
 #include "mlir/Analysis/TopologicalSortUtils.h"
 
 using namespace mlir;
@@ -7,41 +9,11 @@ using namespace attile;
 using namespace attile::lowering;
 using tile::shapeOf;
 
-/// How much `index` grows from each column to the next, if that is one number.
-static std::optional<int> slopeOf(Value index, int depth = 8) {
-  ArrayRef<int64_t> shape = shapeOf(index.getType());
-  Operation *op = index.getDefiningOp();
-  if (shape.empty() || shape.back() == 1 ||
-      isa_and_present<tile::SplatOp, arith::ConstantOp>(op))
-    return 0;
-  if (!op || depth == 0)
-    return std::nullopt;
-  auto operand = [&](unsigned number) {
-    return slopeOf(op->getOperand(number), depth - 1);
-  };
-  if (isa<tile::IotaOp>(op))
-    return 1;
-  if (isa<tile::BroadcastOp>(op) ||
-      (isa<tile::ReshapeOp>(op) &&
-       shapeOf(op->getOperand(0).getType()).back() == shape.back()))
-    return operand(0);
-  if (!op->hasTrait<OpTrait::Elementwise>())
-    return std::nullopt;
-  int sum = 0;
-  for (unsigned number : llvm::seq(op->getNumOperands())) {
-    std::optional<int> slope = operand(number);
-    if (!slope || (slope != 0 && !isa<arith::AddIOp>(op)))
-      return std::nullopt;
-    sum += *slope;
-  }
-  return sum;
-}
-
 bool lowering::gathersRows(tile::GatherOp gather) {
   return gather.getType().getRank() == 2 && !gather.getTerm() &&
-         slopeOf(gather.getIndices().back()) == 1 &&
+         slopeOf(gather.getIndices().back(), 1) == 1 &&
          llvm::all_of(gather.getIndices().drop_back(),
-                      [](Value index) { return slopeOf(index) == 0; });
+                      [](Value index) { return slopeOf(index, 1) == 0; });
 }
 
 /// Whether `op` can give its tile in any layout, with no shared memory.

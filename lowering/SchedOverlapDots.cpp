@@ -14,6 +14,7 @@
 
 using namespace mlir;
 using namespace attile;
+using lowering::moveUp;
 using lowering::reads;
 
 namespace attile::lowering {
@@ -33,50 +34,19 @@ static bool isSmallAndIndependent(sched::DotOp dot) {
          });
 }
 
-/// Whether an earlier step of a loop that has been unrolled used the same ring.
-/// The copy that `wait` is for may then need any release of that step.
-static bool isOfALaterLap(sched::WaitOp wait) {
-  return llvm::count_if(wait.getRing().getUsers(), [&](Operation *user) {
-           return isa<sched::AdvanceOp>(user) &&
-                  user->getBlock() == wait->getBlock() &&
-                  user->isBeforeInBlock(wait);
-         }) > 1;
-}
-
-/// Collects, in order, what must move with `op` to get above `limit`.
-static bool collectMovable(Operation *op, Operation *limit,
-                           SetVector<Operation *> &moved) {
-  if (auto wait = dyn_cast<sched::WaitOp>(op); wait && isOfALaterLap(wait))
-    return false;
-  for (Value operand : op->getOperands()) {
-    Operation *source = operand.getDefiningOp();
-    if (!source || source->getBlock() != limit->getBlock() ||
-        source->isBeforeInBlock(limit) || moved.contains(source))
-      continue;
-    if (source->getNumRegions() ||
-        !(isPure(source) || isa<sched::AdvanceOp>(source)) ||
-        !collectMovable(source, limit, moved))
-      return false;
-  }
-  moved.insert(op);
-  return true;
-}
-
-/// Moves `dot`, and the waits for its buffers, to just after `previous`.
-static void hoist(sched::DotOp dot, sched::DotOp previous) {
-  Operation *limit = previous->getNextNode();
-  SetVector<Operation *> moved;
-  for (Operation *op = limit; op != dot; op = op->getNextNode()) {
-    auto wait = dyn_cast<sched::WaitOp>(op);
-    if (isa<LoopLikeOpInterface>(op) || (wait && reads(dot, wait.getRing()) &&
-                                         !collectMovable(wait, limit, moved)))
+/// Moves `reader`, with the waits for the rings that it `reads`, to before
+/// `limit`.
+static void hoist(Operation *reader, function_ref<bool(Value)> reads,
+                  Operation *limit) {
+  SmallVector<Operation *> ops;
+  for (Operation *op = limit; op != reader; op = op->getNextNode()) {
+    if (isa<LoopLikeOpInterface>(op))
       return;
+    if (auto wait = dyn_cast<sched::WaitOp>(op); wait && reads(wait.getRing()))
+      ops.push_back(wait);
   }
-  if (!collectMovable(dot, limit, moved))
-    return;
-  for (Operation *op : moved)
-    if (op != limit)
-      op->moveBefore(limit);
+  ops.push_back(reader);
+  moveUp(ops, limit);
 }
 
 /// Waits for each copy that threads will read while the dot before it runs.
@@ -89,12 +59,25 @@ static void hoistWaits(Block &block) {
     if (!dot || !wait || wait.getRing().getType().getShape().size() != 1 ||
         !sched::isCopiedInto(sched::ringOf(wait.getRing())))
       continue;
-    Operation *limit = dot->getNextNode();
-    if (SetVector<Operation *> moved; collectMovable(wait, limit, moved))
-      for (Operation *early : moved)
-        if (early != limit)
-          early->moveBefore(limit);
+    moveUp(&op, dot->getNextNode());
   }
+}
+
+/// Small dots keep shared memory busy. So a copied row that is needed as soon
+/// as they end is read before they start.
+static void hoistFirstRead(Block &block) {
+  auto dots = block.getOps<sched::DotOp>();
+  sched::DotOp dot = *dots.begin();
+  Operation *op = dot;
+  while (op && !op->getNumRegions() && !isa<sched::ReadOp>(op) &&
+         !isa<math::MathDialect>(op->getDialect()))
+    op = op->getNextNode();
+  auto read = dyn_cast_if_present<sched::ReadOp>(op);
+  if (!read || read.getType().getRank() != 1 || !isSmallAndIndependent(dot))
+    return;
+  Value ring = read.getWindow().getDefiningOp<sched::WindowOp>().getRing();
+  if (sched::isCopiedInto(sched::ringOf(ring)))
+    hoist(read, [&](Value other) { return other == ring; }, dot);
 }
 
 namespace {
@@ -194,8 +177,9 @@ struct SchedOverlapDots
       auto dots = llvm::to_vector(block->getOps<sched::DotOp>());
       for (auto [previous, dot] : llvm::zip(dots, llvm::drop_begin(dots)))
         if (isSmallAndIndependent(previous) && isSmallAndIndependent(dot))
-          hoist(dot, previous);
+          hoist(dot, std::bind_front(reads, dot), previous->getNextNode());
       hoistWaits(*block);
+      hoistFirstRead(*block);
       WaitSinker().run(*block);
     }
   }

@@ -8,9 +8,12 @@
 //  2. neither the tail nor the epilogue reads a buffer from before the loop,
 //     which the next point may need to fill;
 //  3. the epilogue waits for no copy, which the producer would start only after
-//     those that the next head is waiting for.
+//     those that the next head is waiting for;
+//  4. every copied tile has room for a second slot. Otherwise the next head
+//     would wait for a copy that could have run beside the epilogue.
 
 #include "lowering/Passes.h"
+#include "lowering/Rings.h"
 #include "lowering/Rotation.h"
 
 using namespace mlir;
@@ -202,6 +205,14 @@ void Join::rotate(const Rotation &parts) {
   loop.erase();
 }
 
+static bool hasRoomForTwoPoints(tile::LaunchOp launch, int64_t sharedBytes) {
+  int64_t bytes = layOut(launch);
+  for (sched::RingOp ring : launch.getOps<sched::RingOp>())
+    if (sched::isFetchedInto(ring) && ring.getSlots() == 1)
+      bytes += sched::slotBytes(ring.getType()) + sched::barrierBytes(ring);
+  return bytes <= sharedBytes;
+}
+
 namespace {
 struct SchedRotate : lowering::impl::SchedRotatePassBase<SchedRotate> {
   using Base::Base;
@@ -221,7 +232,8 @@ struct SchedRotate : lowering::impl::SchedRotatePassBase<SchedRotate> {
           continue;
         }
         std::optional<Join> join = Join::of(loop);
-        if (!join || !parts->isTailSelfContained()) {
+        if (!join || !parts->isTailSelfContained() ||
+            !hasRoomForTwoPoints(getOperation(), sharedBytes)) {
           rotateAlone(loop, *parts);
           continue;
         }

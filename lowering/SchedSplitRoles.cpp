@@ -25,6 +25,7 @@
 #include "lowering/Partitioner.h"
 #include "lowering/Passes.h"
 #include "lowering/ScalarCode.h"
+#include "lowering/Steps.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Pass/PassManager.h"
@@ -105,11 +106,6 @@ private:
 
 } // namespace
 
-template <typename OpT>
-static bool contains(Operation *op) {
-  return op->walk([](OpT) { return WalkResult::interrupt(); }).wasInterrupted();
-}
-
 Splitter::Splitter(tile::GridOp grid, int64_t cacheBytes)
     : grid(grid), emit(grid), scalars(grid), order(emit, grid, cacheBytes),
       groups(grid->getAttrOfType<IntegerAttr>(GroupsAttribute).getInt()),
@@ -161,12 +157,12 @@ void Splitter::findHeader() {
 
 /// Each role works out for itself the slow values that a slot has no room for.
 void Splitter::fitRecords(int64_t count, int64_t sharedBytes) {
-  constexpr int64_t BarrierBytes = 16;
+
   int64_t room = sharedBytes - layOut(grid->getParentOfType<tile::LaunchOp>());
-  size_t fields =
-      llvm::alignDown(std::max(room, ReservedBytes) / count - BarrierBytes,
-                      sched::PanelBytes) /
-      Record::FieldBytes;
+  size_t fields = llvm::alignDown(std::max(room, ReservedBytes) / count -
+                                      2 * sched::BarrierBytes,
+                                  sched::PanelBytes) /
+                  Record::FieldBytes;
   slow.truncate(std::min(slow.size(), fields - 1));
 }
 

@@ -8,7 +8,8 @@
 // saves no wait. The dot then only moves up to the same place in its own step.
 //
 // A dot can trail if:
-//  1. it is the last of its step, and waits for a ring that the groups write;
+//  1. it is the last of its step, which has none inside control flow, and waits
+//     for a ring that the groups write;
 //  2. nothing from it to the end of the step is carried, and nothing there
 //     waits, or touches a tensor other than to add to it;
 //  3. its other operand is not copied anew at each step;
@@ -35,7 +36,7 @@ public:
   void apply(int64_t sharedBytes);
 
 private:
-  void moveUp(Operation *op);
+  SmallVector<Operation *> latePublication() const;
   /// The state is the loop's variables, and then the inputs of what trails.
   Values emitStep(Emitter &emit, Value counter, ValueRange state, bool owes);
   IRMapping inputsIn(ValueRange state);
@@ -66,7 +67,11 @@ std::optional<Trail> Trail::of(scf::ForOp loop) {
   if (!steps || loop->getParentOfType<sched::RoleOp>().getGroups() < 2)
     return std::nullopt;
   auto dots = llvm::to_vector(steps->block()->getOps<sched::DotOp>());
-  if (dots.size() < 2 || dots.back().getAcc())
+  WalkResult nested = loop.walk([&](sched::DotOp dot) {
+    return dot->getBlock() == steps->block() ? WalkResult::advance()
+                                             : WalkResult::interrupt();
+  });
+  if (dots.size() < 2 || dots.back().getAcc() || nested.wasInterrupted())
     return std::nullopt;
   Trail trail;
   trail.loop = loop;
@@ -116,6 +121,33 @@ IRMapping Trail::inputsIn(ValueRange state) {
   return values;
 }
 
+/// A fence is slow. So if what trails has one, the step does without the one
+/// that publishes its part of the operand, which only the next step needs.
+/// Returns that fence and the arrivals after it, if they can wait.
+SmallVector<Operation *> Trail::latePublication() const {
+  if (llvm::count_if(late.operations(), llvm::IsaPred<sched::FenceOp>) != 1)
+    return {};
+  auto isLate = [&](Operation *op) {
+    return llvm::is_contained(late.operations(), op);
+  };
+  auto isSupplied = [](Value operand) {
+    auto window = operand.getDefiningOp<sched::WindowOp>();
+    return !window || sched::isSupplied(sched::ringOf(window.getRing()));
+  };
+  Operation *op = endOfDot;
+  while (
+      op &&
+      (isLate(op) || isPure(op) || isa<sched::DotWaitOp, sched::ArriveOp>(op) ||
+       (isa<sched::DotOp>(op) && llvm::all_of(op->getOperands(), isSupplied))))
+    op = op->getPrevNode();
+  if (!isa_and_present<sched::FenceOp>(op))
+    return {};
+  SmallVector<Operation *> ops{op};
+  while (isa<sched::ArriveOp>(op = op->getNextNode()))
+    ops.push_back(op);
+  return ops;
+}
+
 Values Trail::emitStep(Emitter &emit, Value counter, ValueRange state,
                        bool owes) {
   IRMapping values =
@@ -127,12 +159,22 @@ Values Trail::emitStep(Emitter &emit, Value counter, ValueRange state,
     for (Operation *op = nullptr; op != last && !rest.empty();)
       emit.clone(*(op = rest.consume_front()), owed);
   };
+  SmallVector<Operation *> publication;
+  if (owes)
+    publication = latePublication();
   for (Operation &op : steps.block()->without_terminator()) {
+    if (llvm::is_contained(publication, &op))
+      continue;
     if (&op == place)
       emitOwedThrough(endOfDot);
     if (isCheapScalar(&op) ? op.isBeforeInBlock(endOfDot)
                            : !llvm::is_contained(late.operations(), &op))
       emit.clone(op, values);
+  }
+  if (!publication.empty()) {
+    emitOwedThrough(*llvm::find_if(rest, llvm::IsaPred<sched::FenceOp>));
+    for (Operation *arrival : llvm::drop_begin(publication))
+      emit.clone(*arrival, values);
   }
   emitOwedThrough(late.operations().back());
 
@@ -143,16 +185,6 @@ Values Trail::emitStep(Emitter &emit, Value counter, ValueRange state,
   return next;
 }
 
-/// Moves `op`, and what it is computed from, to before `place`.
-void Trail::moveUp(Operation *op) {
-  if (!op || op->getBlock() != place->getBlock() || op == place ||
-      op->isBeforeInBlock(place))
-    return;
-  for (Value operand : op->getOperands())
-    moveUp(operand.getDefiningOp());
-  op->moveBefore(place);
-}
-
 void Trail::apply(int64_t sharedBytes) {
   for (sched::WaitOp wait :
        llvm::to_vector(steps.block()->getOps<sched::WaitOp>())) {
@@ -161,8 +193,11 @@ void Trail::apply(int64_t sharedBytes) {
       continue;
     if (wait == place)
       place = place->getNextNode();
-    moveUp(wait);
-    return moveUp(dot);
+    if (wait->isBeforeInBlock(place))
+      moveUp(dot.getOperation(), place);
+    else
+      moveUp({wait, dot}, place);
+    return;
   }
   // A step writes its slot before it releases the one before.
   if (!deepen(ring, 2, sharedBytes))

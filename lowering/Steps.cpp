@@ -7,6 +7,11 @@ using namespace attile;
 using namespace attile::lowering;
 using Values = Emitter::Values;
 
+static bool choosesScalars(Operation *op) {
+  return isa<scf::IfOp>(op) &&
+         llvm::none_of(op->getResultTypes(), llvm::IsaPred<RankedTensorType>);
+}
+
 Excerpt::Excerpt(ArrayRef<Operation *> roots, Operation *scope,
                  function_ref<bool(Operation *)> isCheap) {
   auto include = [&](auto &self, Operation *op) -> void {
@@ -17,7 +22,8 @@ Excerpt::Excerpt(ArrayRef<Operation *> roots, Operation *scope,
       if (ops.contains(source) ||
           !scope->isAncestor(value.getParentBlock()->getParentOp()))
         continue;
-      if (source && !source->getNumRegions() && isCheap(source))
+      if (source && (!source->getNumRegions() || choosesScalars(source)) &&
+          isCheap(source))
         self(self, source);
       else
         needs.insert(value);
@@ -56,6 +62,48 @@ bool lowering::reads(sched::DotOp dot, Value ring) {
 bool lowering::isCheapScalar(Operation *op) {
   return isPure(op) && op->getNumResults() == 1 &&
          !isa<RankedTensorType>(op->getResult(0).getType());
+}
+
+/// Whether an earlier step of a loop that has been unrolled used the same ring.
+/// The copy that `wait` is for may then need any release of that step.
+static bool isOfALaterLap(sched::WaitOp wait) {
+  return llvm::count_if(wait.getRing().getUsers(), [&](Operation *user) {
+           return isa<sched::AdvanceOp>(user) &&
+                  user->getBlock() == wait->getBlock() &&
+                  user->isBeforeInBlock(wait);
+         }) > 1;
+}
+
+/// Collects, in order, what must move with `op` to get above `limit`.
+static bool collectMovable(Operation *op, Operation *limit,
+                           SetVector<Operation *> &moved) {
+  if (auto wait = dyn_cast<sched::WaitOp>(op); wait && isOfALaterLap(wait))
+    return false;
+  for (Value operand : op->getOperands()) {
+    Operation *source = operand.getDefiningOp();
+    if (!source || source->getBlock() != limit->getBlock() ||
+        source->isBeforeInBlock(limit) || moved.contains(source))
+      continue;
+    if (source->getNumRegions() ||
+        !(isPure(source) || isa<sched::AdvanceOp>(source)) ||
+        !collectMovable(source, limit, moved))
+      return false;
+  }
+  moved.insert(op);
+  return true;
+}
+
+void lowering::moveUp(ArrayRef<Operation *> ops, Operation *limit) {
+  SetVector<Operation *> moved;
+  if (!llvm::all_of(
+          ops, [&](Operation *op) { return collectMovable(op, limit, moved); }))
+    return;
+  for (Operation *op : moved) {
+    if (op == limit)
+      limit = limit->getNextNode();
+    else
+      op->moveBefore(limit);
+  }
 }
 
 std::optional<Steps> Steps::of(scf::ForOp loop) {

@@ -33,6 +33,12 @@ private:
   llvm::SetVector<mlir::Value> needs;
 };
 
+template <typename OpT>
+bool contains(mlir::Operation *op) {
+  return op->walk([](OpT) { return mlir::WalkResult::interrupt(); })
+      .wasInterrupted();
+}
+
 /// Whether `op` is pure and gives a scalar or a window.
 bool isCheapScalar(mlir::Operation *op);
 
@@ -40,6 +46,10 @@ bool isCheapScalar(mlir::Operation *op);
 llvm::SmallVector<mlir::Operation *> withProtocol(sched::DotOp dot);
 
 bool reads(sched::DotOp dot, mlir::Value ring);
+
+/// Moves `ops`, and the pure code that they need, to before `limit` in their
+/// block. If they need anything else from there on, nothing moves.
+void moveUp(llvm::ArrayRef<mlir::Operation *> ops, mlir::Operation *limit);
 
 /// A loop as the sequence of its *steps*: the iterations that are not skipped.
 class Steps {
@@ -60,6 +70,8 @@ public:
   }
   mlir::Value exists(Emitter &emit, mlir::Value counter) const;
 
+  /// Whether the iteration at `counter` is a step, if some may not be.
+  mlir::Value isLive(Emitter &emit, mlir::Value counter) const;
   /// The counter at the first step from `counter` on.
   mlir::Value from(Emitter &emit, mlir::Value counter) const;
 
@@ -73,8 +85,6 @@ public:
         llvm::function_ref<Values(mlir::Value, mlir::ValueRange)> step) const;
 
 private:
-  mlir::Value isLive(Emitter &emit, mlir::Value counter) const;
-
   mutable mlir::scf::ForOp loop;
   mlir::Block *work = nullptr;
   Values carried;

@@ -1,8 +1,10 @@
 // Narrows a loop that skips iterations to its first and last live one, by
 // testing its condition on whole runs of iterations. So a band costs its own
-// area. The iterations in between keep their test.
+// area. The iterations in between keep their test, unless it is of a mask that
+// has no gaps.
 
 #include "dialect/Scans.h"
+#include "lowering/Gaps.h"
 #include "lowering/Intervals.h"
 #include "lowering/Passes.h"
 #include "lowering/Skips.h"
@@ -143,6 +145,9 @@ static void bound(scf::ForOp loop, Skip skip) {
   }
   loop.setLowerBound(first);
   loop.setUpperBound(stop);
+  if (auto hidden = skip.branch.getCondition().getDefiningOp<tile::HiddenOp>();
+      hidden && skip.when && !mayHaveGaps(hidden.getKeep(), loop))
+    skip.branch.getConditionMutable().assign(emit.truth(false));
 
   for (auto outer = loop->getParentOfType<scf::ForOp>(); outer;
        outer = outer->getParentOfType<scf::ForOp>()) {

@@ -9,6 +9,7 @@
 #include "dialect/Views.h"
 #include "lowering/Intervals.h"
 #include "lowering/Passes.h"
+#include "lowering/Slopes.h"
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/IR/IRMapping.h"
@@ -43,52 +44,28 @@ static SetVector<Operation *> termsOf(Operation *end,
   return topologicalSort(terms);
 }
 
-/// The axes of a tile of indices along which it counts up by one, each as often
-/// as it is added. Nothing if it is not a sum of scalars and of such counts.
-static std::optional<SmallVector<size_t, 2>> countedAxes(Value index,
-                                                         int depth = 8) {
-  Operation *op = index.getDefiningOp();
-  if (isa_and_present<tile::SplatOp, arith::ConstantOp>(op))
-    return SmallVector<size_t, 2>();
-  if (isa_and_present<tile::IotaOp>(op))
-    return SmallVector<size_t, 2>{0};
-  if (depth == 0 ||
-      !isa_and_present<arith::AddIOp, tile::BroadcastOp, tile::ReshapeOp>(op))
-    return std::nullopt;
-  SmallVector<size_t, 2> axes;
-  for (Value operand : op->getOperands()) {
-    auto own = countedAxes(operand, depth - 1);
-    if (!own)
-      return std::nullopt;
-    ArrayRef<int64_t> from = tile::shapeOf(operand.getType()),
-                      to = tile::shapeOf(index.getType());
-    for (size_t axis : *own) {
-      int64_t size = from[axis];
-      if (isa<tile::ReshapeOp>(op))
-        axis = llvm::find(to, llvm::product_of(from)) - to.begin();
-      if (axis == to.size() || to[axis] != size)
-        return std::nullopt;
-      axes.push_back(axis);
-    }
-  }
-  return axes;
-}
-
 /// Reads as a box what `gather` would if its mask were all true, or returns
 /// null. Narrows `isUsed` to where the box is inside its tensor, and reads
 /// nothing elsewhere.
 static Value loadAsBox(Emitter &emit, tile::GatherOp gather, Value &isUsed) {
   RankedTensorType type = gather.getType();
+  if (type.getRank() != 2)
+    return {};
   // For each range, its axis of the tensor and of the tile.
   SmallVector<int32_t> axes, places;
+  SmallVector<int64_t> reaches;
   for (auto [axis, index] : llvm::enumerate(gather.getIndices())) {
-    auto counted = countedAxes(index);
-    if (!counted || counted->size() > 1)
+    std::optional<int> down = slopeOf(index, 0), across = slopeOf(index, 1);
+    if (!down || !across || *down + *across > 1)
       return {};
-    axes.append(counted->size(), static_cast<int32_t>(axis));
-    llvm::append_range(places, *counted);
+    reaches.push_back(*down * (type.getDimSize(0) - 1) +
+                      *across * (type.getDimSize(1) - 1));
+    if (*down + *across == 1) {
+      axes.push_back(static_cast<int32_t>(axis));
+      places.push_back(*across);
+    }
   }
-  if (type.getRank() != 2 || places.empty() || places.size() > 2 ||
+  if (places.empty() || places.size() > 2 ||
       (places.size() == 2 && places[0] == places[1]))
     return {};
 
@@ -100,6 +77,9 @@ static Value loadAsBox(Emitter &emit, tile::GatherOp gather, Value &isUsed) {
         tile::ExtentOp::create(emit, emit.getI32Type(), gather.getView(), axis);
     isUsed = emit.both(isUsed, emit.within(bounds.low, extent));
     isUsed = emit.both(isUsed, emit.within(bounds.high, extent));
+    // Only bounds that are tight say where the box starts.
+    isUsed = emit.both(
+        isUsed, emit.eq(emit.sub(bounds.high, bounds.low), reaches[axis]));
     starts.push_back(bounds.low);
   }
 

@@ -10,8 +10,7 @@ using namespace llvm;
 using namespace attile;
 using namespace attile::nvptx;
 using sched::Barrier;
-
-static constexpr int64_t BarrierBytes = 8;
+using sched::BarrierBytes;
 
 Register Codegen::barrierAt(Value ring, Barrier which, Register slot) {
   int64_t first =

@@ -45,7 +45,7 @@ void Codegen::reportChecks() {
   for (const Check &one : checks)
     allHold = thread.CreateAnd(one.holds, allHold);
 
-  auto report = [&] {
+  auto report = [&](Register record) {
     // The first check that failed.
     Register site = thread.getInt32(checks.back().site);
     Registers shown = checks.back().shown;
@@ -59,24 +59,30 @@ void Codegen::reportChecks() {
       append_range(shown, drop_begin(one.shown,
                                      std::min(shown.size(), one.shown.size())));
     }
-    Registers inputs{word(Extra::FaultRecord, thread.getInt64Ty()),
-                     word(Extra::KernelNumber, thread.getInt32Ty()), site};
-    std::string text = formatv("{{ .reg .b32 old; .reg .pred p;\n"
-                               "\tatom.gpu.global.cas.b32 old, [$0], 0, 1;\n"
-                               "\tsetp.eq.u32 p, old, 0;\n"
-                               "\t@p st.global.v2.b32 [$0+{0}], {{$1, $2};\n",
+    Registers inputs{record, word(Extra::KernelNumber, thread.getInt32Ty()),
+                     site};
+    std::string text = formatv("st.global.v2.b32 [$0+{0}], {{$1, $2};\n",
                                offsetof(FaultRecord, kernel));
     for (auto [number, value] : enumerate(shown)) {
-      text += formatv("\t@p st.global.b64 [$0+{0}], ${1};\n",
+      text += formatv("\tst.global.b64 [$0+{0}], ${1};\n",
                       offsetof(FaultRecord, values) + number * sizeof(int64_t),
                       inputs.size());
       inputs.push_back(toWord(thread, value));
     }
-    text += formatv("\t@p st.release.sys.global.b32 [$0+{0}], 1; }",
+    text += formatv("\tst.release.sys.global.b32 [$0+{0}], 1;",
                     offsetof(FaultRecord, ready));
     thread.effect(text, inputs);
   };
-  thread.when(thread.CreateNot(allHold), report, /*isRare=*/true);
+  auto claim = [&] {
+    Register record = word(Extra::FaultRecord, thread.getInt64Ty());
+    Register claims = thread
+                          .effect({"atom.gpu.global.cas.b32 $0, [$1], 0, 1;",
+                                   {thread.getInt32Ty()},
+                                   {record}})
+                          .front();
+    thread.when(thread.CreateIsNull(claims), [&] { report(record); });
+  };
+  thread.when(thread.CreateNot(allHold), claim, /*isRare=*/true);
 }
 
 void Codegen::emit(tile::AssertOp op) {

@@ -55,6 +55,10 @@ private:
     return group || hasLanes ? thread.CreateIsNull(thread.lane())
                              : thread.getTrue();
   }
+  /// False, though neither LLVM nor the assembler can tell.
+  Register never() {
+    return thread.CreateIsNull(word(Extra::FaultRecord, thread.getInt64Ty()));
+  }
   const Registers &registers(Value value) const { return values.at(value); }
   Register scalar(Value value) const { return registers(value).front(); }
   void define(Value value, Registers held) { values[value] = std::move(held); }
@@ -89,6 +93,7 @@ private:
   // Lanes.cpp
   void emitOnLanes(mlir::scf::ForOp op);
   void emitOnLanes(mlir::scf::WhileOp op);
+  void emitPoll(mlir::scf::ForOp op);
 
   // Shapes.cpp: operations that rearrange registers.
   void rearrange(mlir::Operation *op,
@@ -167,6 +172,8 @@ private:
   void forEachBox(tile::AccessOpInterface copy, size_t mapNumber,
                   sched::RingType ring, Register shared, Register firstRow,
                   int64_t rows, BoxCopy act);
+
+  void startCopy(sched::CopyInOp op);
   void emit(sched::CopyInOp op);
   void emit(sched::CopyOutOp op);
   void emit(sched::CopyWaitOp op);
@@ -200,6 +207,8 @@ private:
   Register warpInGroup = nullptr;
   /// Whether all the lanes of a warp run a role of one thread.
   bool hasLanes = false;
+  /// Whether a scalar may differ between the lanes of a group's warp.
+  bool lanesDiffer = false;
   llvm::DenseMap<Value, llvm::AllocaInst *> cursors;
   /// The register operands of each dot in flight, which must not be reused.
   std::deque<Registers> inFlight;

@@ -2,6 +2,7 @@
 
 #include "backends/nvptx/Codegen.h"
 #include "backends/nvptx/Lines.h"
+#include "dialect/Scans.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 #include "llvm/IR/IntrinsicsNVPTX.h"
@@ -135,6 +136,8 @@ void Codegen::emitLoop(const Registers &initial,
 }
 
 void Codegen::emit(scf::ForOp op) {
+  if (op->hasAttr(tile::PollAttribute))
+    return emitPoll(op);
   if (hasLanes && isForLanes(op))
     return emitOnLanes(op);
   Registers initial = flatten(op.getInitArgs());

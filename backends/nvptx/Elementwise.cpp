@@ -249,6 +249,7 @@ static const StringMap<Emit> &table() {
     ROW("arith.uitofp", e.t.CreateUIToFP(e.a, e.t.getFloatTy())),
     ROW("arith.fptosi", e.t.CreateIntrinsic(e.resultType(), Intrinsic::fptosi_sat, e.a)),
     ROW("math.absi", e.t.CreateBinaryIntrinsic(Intrinsic::abs, e.a, e.t.getFalse())),
+    ROW("math.cttz", e.t.CreateBinaryIntrinsic(Intrinsic::cttz, e.a, e.t.getFalse())),
     ROW("math.absf", e.unary(Intrinsic::fabs)),
     ROW("math.floor", e.unary(Intrinsic::floor)),
     ROW("math.sqrt", e.unary(Intrinsic::sqrt)),

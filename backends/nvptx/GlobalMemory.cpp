@@ -108,6 +108,13 @@ Codegen::Corner Codegen::cornerIn(tile::AccessOpInterface access,
   return corner;
 }
 
+/// Whether the rows of `access` lie in aligned words of memory.
+static bool hasWords(tile::AccessOpInterface access) {
+  return !access.getAxes().empty() && tile::isAligned(access.getView()) &&
+         std::cmp_equal(access.getAxes().back(),
+                        access.getIndices().size() - 1);
+}
+
 /// Calls `act` on runs of adjacent elements: whole words of them, if `inWords`
 /// and the addresses allow it. Returns all that `act` gives.
 Registers Codegen::forEachRun(tile::AccessOpInterface access, mlir::Type tile,
@@ -137,8 +144,7 @@ Registers Codegen::forEachRun(tile::AccessOpInterface access, mlir::Type tile,
     }
     return given;
   };
-  if (!inWords || frame.rank() == 0 || !tile::isAligned(access.getView()) ||
-      std::cmp_not_equal(access.getAxes().back(), view.extents.size() - 1))
+  if (!inWords || !hasWords(access))
     return inRunsOf(1);
   int64_t length = std::min(frame.run(), WidestAccess / bytes);
 
@@ -214,7 +220,7 @@ void Codegen::emit(tile::LoadOp op) {
                  [&](Register address, Register valid, int64_t, int64_t count) {
                    return load(thread, op.getView(), address, valid, count);
                  });
-  if (group && op.getBox().empty())
+  if (group && !lanesDiffer && op.getBox().empty())
     loaded.front() = thread.uniform(loaded.front());
   define(op, loaded);
 }
@@ -274,9 +280,45 @@ static auto writerOf(Thread &thread, OpT op, const Registers &elements) {
   };
 }
 
+/// A store's time goes by its instructions and their rows, and not by its
+/// bytes. So the four lanes that share a row of a 16-bit fragment trade their
+/// pairs, until each has four or eight adjacent elements. Returns the new type.
+static mlir::Type lengthenRuns(Thread &thread, mlir::RankedTensorType tile,
+                               Registers &elements) {
+  Frame frame(tile);
+  if (frame.rank() != 2 || frame.map(1) != sched::AxisMap::columns() ||
+      tile.getElementTypeBitWidth() != 16 || frame.count(1) % 4 != 0 ||
+      all_equal(elements))
+    return tile;
+  bool hasEights = frame.count(1) % 8 == 0;
+  Registers words = thread.toWords(elements);
+  for (unsigned bit = 1; bit <= (hasEights ? 2U : 1U); bit *= 2) {
+    Register isUpper =
+        thread.CreateIsNotNull(thread.CreateAnd(thread.id(), bit));
+    for (size_t number : seq(words.size())) {
+      if (number & bit)
+        continue;
+      Register &low = words[number], &high = words[number | bit];
+      Register traded =
+          thread.fromLane(thread.CreateSelect(isUpper, low, high), bit);
+      low = thread.CreateSelect(isUpper, traded, low);
+      high = thread.CreateSelect(isUpper, high, traded);
+    }
+  }
+  elements = thread.fromWords(words, elements.front()->getType(),
+                              std::ssize(elements));
+  return tile.cloneWithEncoding(sched::layoutOf(
+      tile.getContext(),
+      {frame.map(0), sched::AxisMap(hasEights ? "...01" : "..10")}));
+}
+
 void Codegen::emit(tile::StoreOp op) {
-  forEachRun(op, op.getValue().getType(), writesWords(thread, op),
-             writerOf(thread, op, registers(op.getValue())));
+  Registers elements = registers(op.getValue());
+  mlir::Type type = op.getValue().getType();
+  if (auto tile = dyn_cast<mlir::RankedTensorType>(type);
+      tile && !op.getAdd() && hasWords(op))
+    type = lengthenRuns(thread, tile, elements);
+  forEachRun(op, type, writesWords(thread, op), writerOf(thread, op, elements));
 }
 
 void Codegen::emit(tile::ScatterOp op) {

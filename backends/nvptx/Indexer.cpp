@@ -24,13 +24,12 @@ Registers Indexer::inRunsOf(int64_t length, const Registers &validity,
   ends.front() = thread.CreateSelect(sharedFit, ends.front(), thread.i32(0));
   // The strays themselves say whether there are any. With a flag for that, the
   // assembler would keep every element's predicate, to find them later.
-  Registers none = map_to_vector<4>(ends, [&](Register end) {
-    return thread.CreateSelect(thread.CreateIsNull(end), thread.i32(INT32_MIN),
-                               thread.i32(0));
-  });
-  Registers strays = none, given;
+  // Zero is no stray, unless nothing fits.
+  Registers strays(ends.size(), thread.i32(0)), given;
+  Register anyIsValid = thread.getFalse();
   for (int64_t number = 0; number < std::ssize(validity); number += length) {
     Register address = base, isInside = validity[number];
+    anyIsValid = thread.CreateOr(isInside, anyIsValid);
     for (auto [axis, end, stray] : zip_equal(varying, ends, strays)) {
       Register index = (*axis.indices)[number];
       Register fit = thread.CreateICmpULT(index, end);
@@ -43,8 +42,9 @@ Registers Indexer::inRunsOf(int64_t length, const Registers &validity,
     given.append(act(address, isInside, number, length));
   }
   Registers has;
-  for (auto [stray, nothing] : zip_equal(strays, none))
-    has.push_back(thread.CreateICmpNE(stray, nothing));
+  for (auto [stray, end] : zip_equal(strays, ends))
+    has.push_back(thread.CreateSelect(thread.CreateIsNull(end), anyIsValid,
+                                      thread.CreateIsNotNull(stray)));
   // Of a run that the extent cuts, the first index outside is the extent.
   if (length > 1)
     strays.back() = thread.CreateBinaryIntrinsic(Intrinsic::umax, strays.back(),

@@ -172,11 +172,7 @@ void Codegen::emitRoles() {
           SaveAndRestore lanes(hasLanes, needsLanes(own));
           if (hasLanes)
             return emitRole(own);
-          Register elected = thread.CreateExtractValue(
-              thread.CreateIntrinsic(Intrinsic::nvvm_elect_sync,
-                                     thread.i32(-1)),
-              1);
-          thread.when(elected, [&] { emitRole(own); });
+          thread.when(thread.isElected(), [&] { emitRole(own); });
         });
       }
     });

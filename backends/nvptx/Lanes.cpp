@@ -1,12 +1,14 @@
 // A role of one thread has a whole warp to itself. If it has long loops whose
 // steps are independent, every lane runs the role, and they share those steps.
-// Lane 0 alone then does what others can see.
+// One lane alone then does what others can see. A group's warps share polls
+// among their lanes too.
 
 #include "backends/nvptx/Codegen.h"
 #include "dialect/Scans.h"
 
 #include "mlir/IR/Matchers.h"
 #include "llvm/IR/IntrinsicsNVPTX.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace llvm;
 using namespace attile;
@@ -29,12 +31,13 @@ bool nvptx::isForLanes(mlir::Operation *op) {
 }
 
 bool nvptx::needsLanes(sched::RoleOp role) {
-  bool copies = false, shares = false;
+  bool copies = false, shares = false, polls = false;
   role.walk([&](mlir::Operation *op) {
     copies |= isa<sched::CopyInOp>(op);
     shares |= isForLanes(op);
+    polls |= op->hasAttr(tile::PollAttribute);
   });
-  return shares && !copies;
+  return polls || (shares && !copies);
 }
 
 void Codegen::emitOnLanes(mlir::scf::ForOp op) {
@@ -79,4 +82,23 @@ void Codegen::emitOnLanes(mlir::scf::WhileOp op) {
       ThreadsPerWarp - 1,
       [&](Register a, Register b) { return thread.min(a, b); });
   define(op.getResult(0), {after(lowest)});
+}
+
+void Codegen::emitPoll(mlir::scf::ForOp op) {
+  Registers none = flatten(op.getInitArgs());
+  auto step = [&] {
+    SaveAndRestore apart(lanesDiffer, true);
+    define(op.getInductionVar(), {thread.lane()});
+    unflatten(op.getRegionIterArgs(), none);
+    emitBlock(*op.getBody());
+    return flatten(op.getYieldedValues());
+  };
+  Registers words = thread.branch(
+      thread.CreateICmpSLT(thread.lane(), scalar(op.getUpperBound())), step,
+      [&] { return none; });
+  for (Register &word : words)
+    word =
+        thread.CreateIntrinsic(Intrinsic::nvvm_vote_ballot_sync,
+                               {thread.i32(-1), thread.CreateIsNotNull(word)});
+  unflatten(op.getResults(), words);
 }

@@ -212,6 +212,11 @@ Register Thread::isFirstWith(unsigned mask) {
   return others ? CreateIsNull(CreateAnd(id(), others)) : getTrue();
 }
 
+Register Thread::isElected() {
+  return CreateExtractValue(
+      CreateIntrinsic(Intrinsic::nvvm_elect_sync, i32(-1)), 1);
+}
+
 Register Thread::shuffle(StringRef mode, Register value, unsigned lane) {
   Intrinsic::ID which = mode == "idx" ? Intrinsic::nvvm_shfl_sync_idx_i32
                                       : Intrinsic::nvvm_shfl_sync_bfly_i32;

@@ -102,6 +102,8 @@ public:
   Registers positionIn(const Frame &frame);
   /// Whether this thread is the first of its group with its bits of `mask`.
   Register isFirstWith(unsigned mask);
+  /// True in one lane of a warp, which the assembler knows to be alone.
+  Register isElected();
   /// Lane 0's value, which the assembler then knows to be the whole warp's.
   Register uniform(Register value) { return shuffle("idx", value, 0); }
   /// The value of the lane that differs from this one in `mask`.

@@ -198,6 +198,11 @@ void Codegen::forEachBox(tile::AccessOpInterface copy, size_t mapNumber,
 void Codegen::emit(sched::CopyInOp op) {
   if (!isHopper())
     return emitCpAsync(op);
+  thread.when(hasLanes ? thread.isElected() : thread.getTrue(),
+              [&] { startCopy(op); });
+}
+
+void Codegen::startCopy(sched::CopyInOp op) {
   sched::RingType ring = op.getRing().getType();
   Register full =
       barrierAt(op.getRing(), sched::Barrier::Full, scalar(op.getSlot()));
@@ -247,9 +252,7 @@ void Codegen::emit(sched::CopyOutOp op) {
       thread.CreateAdd(cornerOf(op.getWindow()),
                        thread.CreateMul(firstRow, thread.i32(PanelBytes)));
   thread.effect("bar.warp.sync -1;");
-  Register elected = thread.CreateExtractValue(
-      thread.CreateIntrinsic(Intrinsic::nvvm_elect_sync, thread.i32(-1)), 1);
-  thread.when(elected, [&] {
+  thread.when(thread.isElected(), [&] {
     forEachBox(op, mapNumbers.at(op), window.getRing().getType(), corner,
                firstRow, RowsPerWarp,
                [&](Register shared, StringRef operand, Registers inputs,

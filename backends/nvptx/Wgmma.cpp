@@ -153,10 +153,8 @@ void Codegen::outlive(mlir::Operation *loop) {
   });
   if (held.empty() || !isHopper())
     return;
-  Register never =
-      thread.CreateIsNull(word(Extra::FaultRecord, thread.getInt64Ty()));
   thread.when(
-      never,
+      never(),
       [&] {
         for (Value operand : held)
           for (Register pair : thread.toWords(registers(operand)))

@@ -6,7 +6,7 @@ import attile
 import pytest
 import torch
 from kernel_cases import Case
-from support import assemble
+from support import Backend, assemble
 
 SOURCE = """
 @kernel
@@ -93,3 +93,18 @@ def test_an_index_outside_the_tensor_is_reported(backend, bad):
     picks[200] = bad
     with pytest.raises(IndexError, match=f"index {bad} is outside axis 0 of b, whose extent is 300"):
         backend.run(kernel, a, b, pool, picks, backend.random(128, 64))
+
+
+@pytest.mark.parametrize("bad", [0, -(2**31)])
+@pytest.mark.parametrize("where", [Backend(name).param() for name in ("interpreter", "simulator", "gpu")])
+def test_any_index_is_outside_an_empty_tensor(where, bad):
+    source = """
+@kernel
+def pick(x, picks):
+    y = empty(len(picks), x.dtype)
+    for rows in grid(tiles(len(picks), 128)):
+        y[rows] = x[picks[rows]]
+    return y
+"""
+    with pytest.raises(IndexError, match=f"index {bad} is outside axis 0 of x, whose extent is 0"):
+        where.run(attile.parse(source).pick, where.random(0), where.tensor([bad] * 128, torch.int32))

@@ -209,7 +209,7 @@ static Action integerArithmetic(const Instruction &op) {
     ROW("div", b ? a / b : -1), ROW("rem", b ? a % b : -1), ROW("min", std::min(a, b)), ROW("max", std::max(a, b)),
     ROW("and", a & b), ROW("or", a | b), ROW("xor", a ^ b), ROW("not", ~a), ROW("cvta", a),
     ROW("shl", a << std::min<unsigned>(b, 64)), ROW("shr", a >> std::min<unsigned>(b, 64)),
-    ROW("prmt", permuteBytes(b << 32 | a, c)),
+    ROW("prmt", permuteBytes(b << 32 | a, c)), ROW("popc", std::popcount(static_cast<Word>(a))),
   };
 #undef ROW
   // clang-format on

@@ -41,9 +41,12 @@ static Action collective(const Instruction &op) {
                           Warp &warp, const Lanes &source, int lane) {
       return source.at(warp[op.operands[2]][lane] ^ (crosses ? lane : 0));
     });
-  if (op.name() == "vote" && op.has("any"))
-    return fromSource([](Warp &, const Lanes &votes, int) {
-      return std::ranges::any_of(votes, [](Word vote) { return vote & 1; });
+  if (op.name() == "vote" && (op.has("any") || op.has("ballot")))
+    return fromSource([any = op.has("any")](Warp &, const Lanes &votes, int) {
+      Word ballot = 0;
+      for (int lane = 0; lane < WarpSize; ++lane)
+        ballot |= (votes[lane] & 1) << lane;
+      return any ? Word{ballot != 0} : ballot;
     });
   if (op.name() == "elect")
     return fromSource(

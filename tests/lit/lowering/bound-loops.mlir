@@ -1,6 +1,6 @@
 // RUN: attile-opt %s -tile-bound-loops | FileCheck %s
 
-// Each end has a search, and the iterations between them keep their test.
+// Each end has a search. The iterations between them keep a test that is not of a mask.
 // CHECK-LABEL: @skips
 // CHECK-SAME:    (%[[BEGIN:[^:]*]]: i32, %[[END:[^:]*]]: i32,
 // CHECK:         %[[PASSED:.*]]:2 = scf.while

@@ -57,3 +57,23 @@ tile.launch @not_past_control_flow_with_barriers(%n: i32, %c: i1) {
     %used = math.exp %done : !sum
   }
 }
+
+// CHECK-LABEL: @a_row_is_read_before_small_dots
+// CHECK:         sched.wait full
+// CHECK:         sched.read
+// CHECK-NEXT:    sched.dot %
+tile.launch @a_row_is_read_before_small_dots(%n: i32, %view: !tile.view<1 x f32>) {
+  %ring = sched.ring "x" slots 1 writers 1 readers 4 : !ring
+  %rows = sched.ring "row" slots 1 writers 1 readers 4 : !sched.ring<64xf32>
+  sched.role "producer" groups 0 {
+    sched.copy_in %view[%n to %n] to %rows[%n] : !tile.view<1 x f32>, !sched.ring<64xf32>
+  }
+  sched.role "consumer" groups 1 {
+    %w = sched.window %ring[%n] at(%n, %n) : !ring -> !window
+    %started = sched.dot %w, %w : !window, !window -> !sum
+    %done = sched.dot_wait pending 0(%started : !sum)
+    sched.wait full %rows[%n] phase %n : !sched.ring<64xf32>
+    %line = sched.window %rows[%n] at(%n) : !sched.ring<64xf32> -> !sched.window<64xf32>
+    %row = sched.read %line : !sched.window<64xf32> -> tensor<64xf32, #sched.layout<"c">>
+  }
+}
