@@ -52,12 +52,14 @@ def Tile_GridOp : Tile_Op<"grid", [HasParent<"LaunchOp">, NoTerminator,
 
     `trend` is a hint about the work of a point as its last index rises: 1 if it
     grows, -1 if it shrinks, 0 if it varies otherwise; absent if it is even.
+    `heavy_start` hints that a point whose last index is 0 has far more than most.
 
     ```mlir
     tile.grid (%b, %t) in (%batch, %tiles) { ... }
     ```
   }];
-  let arguments = (ins Variadic<I32>:$extents, OptionalAttr<SI32Attr>:$trend);
+  let arguments = (ins Variadic<I32>:$extents, OptionalAttr<SI32Attr>:$trend,
+                       UnitAttr:$heavy_start);
   let regions = (region SizedRegion<1>:$region);
   let skipDefaultBuilders = 1;
   let builders = [OpBuilder<(ins "::mlir::ValueRange":$extents)>];

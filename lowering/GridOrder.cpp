@@ -33,7 +33,7 @@ static Value bytesOf(Emitter &emit, Value view, int64_t weight) {
 
 GridOrder::GridOrder(Emitter &emit, tile::GridOp grid, int64_t cacheBytes)
     : extents(grid.getExtents()), fromEnd(grid.getTrend().value_or(0) > 0),
-      outer(emit.i32(1)) {
+      startsFirst(grid.getHeavyStart()), outer(emit.i32(1)) {
   for (Value extent : ArrayRef(extents).drop_back())
     outer = emit.mul(extent, outer);
   points = emit.mul(extents.back(), outer);
@@ -72,29 +72,42 @@ Value GridOrder::isCoarse(Emitter &emit) const {
       emit.mul(sched::BlockCountOp::create(emit, emit.getI32Type()), Few));
 }
 
+/// Gives the quotient, and leaves the remainder in `dividend`.
+static Value divide(Emitter &emit, Value &dividend, Value divisor) {
+  Value quotient = emit.div(dividend, divisor);
+  dividend = emit.sub(dividend, emit.mul(quotient, divisor));
+  return quotient;
+}
+
+std::pair<Value, Value> GridOrder::placeOf(Emitter &emit, Value number,
+                                           Value length) const {
+  if (!section) {
+    Value index =
+        extents.size() > 1 ? divide(emit, number, length) : emit.i32(0);
+    return {index, number};
+  }
+  Value first =
+      emit.mul(divide(emit, number, emit.mul(section, length)), section);
+  Value along = divide(emit, number, emit.min(section, emit.sub(outer, first)));
+  return {emit.add(first, number), along};
+}
+
 Emitter::Values GridOrder::indicesOf(Emitter &emit, Value number) const {
-  // Gives the quotient, and leaves the remainder in `dividend`.
-  auto divide = [&](Value &dividend, Value divisor) {
-    Value quotient = emit.div(dividend, divisor);
-    dividend = emit.sub(dividend, emit.mul(quotient, divisor));
-    return quotient;
-  };
   Emitter::Values indices(extents.size());
-  Value rest = number;
-  if (section) {
-    Value first =
-        emit.mul(divide(rest, emit.mul(section, extents.back())), section);
-    indices.back() = divide(rest, emit.min(section, emit.sub(outer, first)));
-    rest = emit.add(first, rest);
+  Value rest;
+  if (startsFirst) {
+    Value isStart = emit.lt(number, outer);
+    auto [index, along] = placeOf(emit, emit.max(emit.sub(number, outer), 0),
+                                  emit.max(emit.sub(extents.back(), 1), 1));
+    rest = emit.select(isStart, number, index);
+    indices.back() = emit.select(isStart, emit.i32(0), emit.add(along, 1));
   } else {
-    indices.back() = number;
-    if (extents.size() > 1)
-      rest = divide(indices.back(), extents.back());
+    std::tie(rest, indices.back()) = placeOf(emit, number, extents.back());
   }
   for (size_t axis : llvm::reverse(llvm::seq(extents.size() - 1))) {
     indices[axis] = rest;
     if (axis > 0)
-      rest = divide(indices[axis], extents[axis]);
+      rest = divide(emit, indices[axis], extents[axis]);
   }
   if (fromEnd)
     indices.back() = emit.sub(emit.sub(extents.back(), 1), indices.back());

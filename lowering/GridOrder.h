@@ -11,7 +11,8 @@ namespace attile::lowering {
 /// Points usually go in row-major order. But if the sweep has a heavy end, or a
 /// tile is the same for every outer index, several outer indices are swept side
 /// by side, from the heavy end: as many as keep in the cache the tensors that
-/// they read all through their sweep.
+/// they read all through their sweep. If only a sweep's start is heavy, all the
+/// starts go before anything else.
 class GridOrder {
 public:
   /// Emits what is the same for every point.
@@ -24,8 +25,12 @@ public:
   Emitter::Values indicesOf(Emitter &emit, mlir::Value number) const;
 
 private:
+  /// The outer index and the sweep's, if sweeps have `length` points.
+  std::pair<mlir::Value, mlir::Value> placeOf(Emitter &emit, mlir::Value number,
+                                              mlir::Value length) const;
+
   Emitter::Values extents;
-  bool fromEnd = false;
+  bool fromEnd = false, startsFirst = false;
   mlir::Value outer;
   mlir::Value points;
   /// How many outer indices go side by side; null for one.

@@ -36,7 +36,7 @@ public:
   void apply(int64_t sharedBytes);
 
 private:
-  SmallVector<Operation *> latePublication() const;
+  SmallVector<Operation *> latePublication();
   /// The state is the loop's variables, and then the inputs of what trails.
   Values emitStep(Emitter &emit, Value counter, ValueRange state, bool owes);
   IRMapping inputsIn(ValueRange state);
@@ -124,7 +124,7 @@ IRMapping Trail::inputsIn(ValueRange state) {
 /// A fence is slow. So if what trails has one, the step does without the one
 /// that publishes its part of the operand, which only the next step needs.
 /// Returns that fence and the arrivals after it, if they can wait.
-SmallVector<Operation *> Trail::latePublication() const {
+SmallVector<Operation *> Trail::latePublication() {
   if (llvm::count_if(late.operations(), llvm::IsaPred<sched::FenceOp>) != 1)
     return {};
   auto isLate = [&](Operation *op) {
@@ -143,8 +143,13 @@ SmallVector<Operation *> Trail::latePublication() const {
   if (!isa_and_present<sched::FenceOp>(op))
     return {};
   SmallVector<Operation *> ops{op};
-  while (isa<sched::ArriveOp>(op = op->getNextNode()))
+  while (auto arrive = dyn_cast<sched::ArriveOp>(op = op->getNextNode())) {
+    // The copy of a whole tile should not be kept waiting.
+    if (arrive.getRing() != ring->getResult(0) &&
+        arrive.getRing().getType().getShape().size() > 1)
+      return {};
     ops.push_back(op);
+  }
   return ops;
 }
 

@@ -18,7 +18,16 @@ namespace attile::lowering {
 namespace {
 
 /// What a value depends on. `Rises` and `Falls` refer to the last grid index.
-enum Trend : uint8_t { Rises = 1, Falls = 2, OtherIndex = 4, Counter = 8 };
+enum Trend : uint8_t {
+  Rises = 1,
+  Falls = 2,
+  OtherIndex = 4,
+  Counter = 8,
+  /// A mask that is true, all through a loop, only at the first few points.
+  AtStart = 16,
+  /// Such a mask has been added to another, as `j < 4` is to a window.
+  HeavyStart = 32
+};
 
 unsigned flip(unsigned trend) {
   return (trend & ~(Rises | Falls)) | (trend & Rises ? Falls : 0) |
@@ -56,18 +65,22 @@ private:
           return difference(sub.getLhs(), sub.getRhs());
         })
         .Case([&](arith::CmpIOp comparison) -> unsigned {
-          // One that is the same all through a loop cuts off only a ragged
-          // edge.
-          if (!(joint & Counter) && isa<RankedTensorType>(value.getType()))
-            return 0;
           using enum arith::CmpIPredicate;
-          if (llvm::is_contained({slt, sle}, comparison.getPredicate()))
-            return difference(comparison.getRhs(), comparison.getLhs());
-          if (llvm::is_contained({sgt, sge}, comparison.getPredicate()))
-            return difference(comparison.getLhs(), comparison.getRhs());
           // Equality makes the work uneven, and favours neither end.
-          return joint & (Rises | Falls) ? OtherIndex | (joint & Counter)
-                                         : joint;
+          unsigned trend =
+              joint & (Rises | Falls) ? OtherIndex | (joint & Counter) : joint;
+          if (llvm::is_contained({slt, sle}, comparison.getPredicate()))
+            trend = difference(comparison.getRhs(), comparison.getLhs());
+          if (llvm::is_contained({sgt, sge}, comparison.getPredicate()))
+            trend = difference(comparison.getLhs(), comparison.getRhs());
+          // One that is the same all through a loop cuts off only an edge.
+          if (!(joint & Counter) && isa<RankedTensorType>(value.getType()))
+            return trend == Falls ? AtStart : 0;
+          return trend;
+        })
+        .Case([&](arith::AndIOp) { return joint & ~AtStart; })
+        .Case([&](arith::OrIOp) {
+          return joint & AtStart ? joint | HeavyStart : joint;
         })
         .Case<tile::HiddenOp, arith::XOrIOp>([&](auto) { return flip(joint); })
         .Case([&](arith::MulIOp product) {
@@ -102,10 +115,11 @@ struct TileFindTrend : lowering::impl::TileFindTrendPassBase<TileFindTrend> {
         work |= skip->when ? flip(condition) : condition;
       }
       if (auto guard = loop->getParentOfType<scf::IfOp>())
-        work |= trends.of(guard.getCondition()) ? OtherIndex : 0;
+        work |= trends.of(guard.getCondition()) & ~AtStart ? OtherIndex : 0;
     });
-    if (work & ~Counter)
+    if (work & ~(Counter | AtStart))
       grid.setTrend((work & Rises ? 1 : 0) - (work & Falls ? 1 : 0));
+    grid.setHeavyStart(work & HeavyStart && grid.getTrend() == 0);
   }
 };
 

@@ -111,20 +111,7 @@ static void remakeInBranches(Operation *mask) {
 
 namespace {
 struct TileSink : lowering::impl::TileSinkPassBase<TileSink> {
-  void runOnOperation() override {
-    SmallVector<Operation *> tiles;
-    getOperation().walk([&](Operation *op) {
-      if (isStep(op))
-        tiles.push_back(op);
-    });
-    for (Operation *op : llvm::reverse(tiles)) {
-      if (tile::isMatrix(op->getResult(0).getType()))
-        remakeInBranches(op);
-      if (op->use_empty())
-        op->erase();
-    }
-
-    tile::TensorQuery isWritten(tile::isWritten);
+  void sink(tile::TensorQuery &isWritten) {
     auto &dominance = getAnalysis<DominanceInfo>();
     getOperation().walk([&](scf::IfOp branch) {
       auto loop = branch->getParentOfType<LoopLikeOpInterface>();
@@ -144,7 +131,25 @@ struct TileSink : lowering::impl::TileSinkPassBase<TileSink> {
             op->moveBefore(&side->front(), side->front().begin());
           });
     });
+  }
 
+  void runOnOperation() override {
+    tile::TensorQuery isWritten(tile::isWritten);
+    // This shows which masks only branches need.
+    sink(isWritten);
+    SmallVector<Operation *> tiles;
+    getOperation().walk([&](Operation *op) {
+      if (isStep(op))
+        tiles.push_back(op);
+    });
+    for (Operation *op : llvm::reverse(tiles)) {
+      if (tile::isMatrix(op->getResult(0).getType()))
+        remakeInBranches(op);
+      if (op->use_empty())
+        op->erase();
+    }
+
+    sink(isWritten);
     getOperation().walk([&](scf::ForOp loop) {
       if (std::optional<lowering::Skip> skip = lowering::findSkip(loop))
         sinkLoads(*skip, isWritten);

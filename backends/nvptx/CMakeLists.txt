@@ -11,6 +11,7 @@ attile_layer(attile-nvptx MLIR UNITY
     Kernel.cpp
     Lanes.cpp
     Lines.cpp
+    LongRuns.cpp
     Mma.cpp
     NarrowFloats.cpp
     Nvptx.cpp

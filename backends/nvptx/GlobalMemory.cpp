@@ -3,6 +3,7 @@
 
 #include "backends/nvptx/Codegen.h"
 #include "backends/nvptx/IndexTiles.h"
+#include "backends/nvptx/LongRuns.h"
 #include "dialect/Views.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -215,11 +216,16 @@ void Codegen::emit(tile::ExtentOp op) {
 }
 
 void Codegen::emit(tile::LoadOp op) {
-  Registers loaded =
-      forEachRun(op, op.getType(), /*inWords=*/true,
-                 [&](Register address, Register valid, int64_t, int64_t count) {
-                   return load(thread, op.getView(), address, valid, count);
-                 });
+  auto loadAs = [&](mlir::Type type) {
+    return forEachRun(
+        op, type, /*inWords=*/true,
+        [&](Register address, Register valid, int64_t, int64_t count) {
+          return load(thread, op.getView(), address, valid, count);
+        });
+  };
+  LongRuns runs(op.getType());
+  Registers loaded = hasWords(op) ? runs.trade(thread, loadAs(runs.type()))
+                                  : loadAs(op.getType());
   if (group && !lanesDiffer && op.getBox().empty())
     loaded.front() = thread.uniform(loaded.front());
   define(op, loaded);
@@ -280,44 +286,14 @@ static auto writerOf(Thread &thread, OpT op, const Registers &elements) {
   };
 }
 
-/// A store's time goes by its instructions and their rows, and not by its
-/// bytes. So the four lanes that share a row of a 16-bit fragment trade their
-/// pairs, until each has four or eight adjacent elements. Returns the new type.
-static mlir::Type lengthenRuns(Thread &thread, mlir::RankedTensorType tile,
-                               Registers &elements) {
-  Frame frame(tile);
-  if (frame.rank() != 2 || frame.map(1) != sched::AxisMap::columns() ||
-      tile.getElementTypeBitWidth() != 16 || frame.count(1) % 4 != 0 ||
-      all_equal(elements))
-    return tile;
-  bool hasEights = frame.count(1) % 8 == 0;
-  Registers words = thread.toWords(elements);
-  for (unsigned bit = 1; bit <= (hasEights ? 2U : 1U); bit *= 2) {
-    Register isUpper =
-        thread.CreateIsNotNull(thread.CreateAnd(thread.id(), bit));
-    for (size_t number : seq(words.size())) {
-      if (number & bit)
-        continue;
-      Register &low = words[number], &high = words[number | bit];
-      Register traded =
-          thread.fromLane(thread.CreateSelect(isUpper, low, high), bit);
-      low = thread.CreateSelect(isUpper, traded, low);
-      high = thread.CreateSelect(isUpper, high, traded);
-    }
-  }
-  elements = thread.fromWords(words, elements.front()->getType(),
-                              std::ssize(elements));
-  return tile.cloneWithEncoding(sched::layoutOf(
-      tile.getContext(),
-      {frame.map(0), sched::AxisMap(hasEights ? "...01" : "..10")}));
-}
-
 void Codegen::emit(tile::StoreOp op) {
   Registers elements = registers(op.getValue());
   mlir::Type type = op.getValue().getType();
-  if (auto tile = dyn_cast<mlir::RankedTensorType>(type);
-      tile && !op.getAdd() && hasWords(op))
-    type = lengthenRuns(thread, tile, elements);
+  if (hasWords(op) && !op.getAdd() && !all_equal(elements)) {
+    LongRuns runs(type);
+    type = runs.type();
+    elements = runs.trade(thread, elements);
+  }
   forEachRun(op, type, writesWords(thread, op), writerOf(thread, op, elements));
 }
 

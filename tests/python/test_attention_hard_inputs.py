@@ -349,3 +349,13 @@ def test_a_bias_that_a_rows_keys_share_has_no_gradient(backend):
 def test_the_schedulers_records_fit_beside_full_shared_memory():
     where = Backend("schedule")
     check(where, **Draw(where, 122).arguments)
+
+
+@pytest.mark.parametrize(("dim", "most"), [(64, 320), (128, 640)])
+@pytest.mark.parametrize("more", [0, 1])
+def test_gradients_on_both_sides_of_having_few_keys(backend, dim, most, more):
+    q, k, v = inputs(backend, bf16, 150, most + more, dim, batch=1)
+    check(backend, q, k, v, through_lse=True)
+    lse = torch.empty(1, q.shape[2], 150, device=q.device)
+    compiled = attile.library("attention").backward.compile(q, k, v, q, lse, None, q, arch="sm_90a")
+    assert ("cp.reduce" in compiled.ptx) == bool(more)

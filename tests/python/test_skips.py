@@ -73,3 +73,24 @@ def test_only_a_mask_with_gaps_is_polled(mask, has_gaps, order):
     x, y = TensorSpec((ROWS, 64), bf16), TensorSpec((16 * STEPS, 64), bf16)
     compiled = kernel(mask, order).compile(x, y, TensorSpec((2, STEPS), bool), TensorSpec((16 * STEPS,), i32))
     assert ("vote.sync.ballot" in compiled.ptx) == has_gaps
+
+
+@pytest.mark.parametrize(("heads", "tokens"), [(3, 200), (1, 200), (5, 16)])
+def test_each_point_runs_once_when_the_heavy_ones_go_first(backend, heads, tokens):
+    source = """
+@kernel
+def count(visits: InOut):
+    heads, tokens = visits.shape
+    for h, rows in grid(heads, tiles(tokens, 16)):
+        total = zeros(16, i32)
+        for cols in tiles(tokens, 16):
+            keep = (abs(rows.index[:, None] - cols.index[None, :]) < 1) | (rows.index[:, None] < 4)
+            if hidden(keep):
+                continue
+            total += (keep & cols.valid[None, :]).to(i32).sum(1)
+        atomic_add(visits, (h, rows), total)
+"""
+    count, visits = attile.parse(source).count, backend.tensor([[0] * tokens] * heads, torch.int32)
+    assert "heavy_start" in count.compile(visits).launches[0].tile
+    backend.run(count, visits)
+    assert visits.tolist() == [[tokens] * 4 + [1] * (tokens - 4)] * heads

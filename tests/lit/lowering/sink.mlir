@@ -32,3 +32,26 @@ tile.launch @each_branch_makes_its_own_mask(%n: i32, %m: i32, %rare: i1) {
     tile.print "{}"(%keep : tensor<8x8xi1>)
   }
 }
+
+// CHECK-LABEL: @a_mask_is_remade_though_another_is_made_from_it
+// CHECK-NOT:     arith.cmpi
+// CHECK:         scf.if
+// CHECK:           arith.cmpi
+// CHECK:         scf.if
+// CHECK:           arith.cmpi
+tile.launch @a_mask_is_remade_though_another_is_made_from_it(%n: i32, %c: i1, %d: i1) {
+  %all = tile.splat %n : i32 -> tensor<4x4xi32>
+  %line = tile.iota : tensor<4xi32>
+  %row = tile.reshape %line : tensor<4xi32> -> tensor<1x4xi32>
+  %rows = tile.broadcast %row : tensor<1x4xi32> -> tensor<4x4xi32>
+  %mask = arith.cmpi slt, %rows, %all : tensor<4x4xi32>
+  %sum = tile.cumsum %rows axis 1 : tensor<4x4xi32>
+  %low = arith.trunci %sum : tensor<4x4xi32> to tensor<4x4xi1>
+  %both = arith.andi %mask, %low : tensor<4x4xi1>
+  scf.if %c {
+    tile.print "{}"(%both : tensor<4x4xi1>)
+  }
+  scf.if %d {
+    tile.print "{}"(%mask : tensor<4x4xi1>)
+  }
+}
