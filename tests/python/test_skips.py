@@ -24,6 +24,7 @@ def visit(x, y, blocks, owners):
         out[rows, :] = acc
     return seen, out
 """
+PLACES = [*map(Backend, ("interpreter", "schedule", "simulator", "gpu")), Backend("gpu", "sm_80")]
 ROWS, STEPS = 128, 70
 # Each mask, and whether the compiler must allow for gaps in it.
 MASKS = {
@@ -45,14 +46,7 @@ def kernel(mask, order=""):
     return attile.parse(SOURCE.format(mask=mask, order=order)).visit
 
 
-@pytest.mark.parametrize(
-    "where",
-    [
-        Backend(name, arch).param()
-        for name, arch in [("interpreter", "sm_90a"), ("schedule", "sm_90a"), ("simulator", "sm_90a")]
-        + [("gpu", "sm_90a"), ("gpu", "sm_80")]
-    ],
-)
+@pytest.mark.parametrize("where", [one.param() for one in PLACES])
 @pytest.mark.parametrize(("mask", "order"), [*((mask, "") for mask in MASKS), ("blocks[i // 64, j // 16]", "reversed")])
 def test_just_the_live_steps_run(where, mask, order):
     x, y = (torch.randint(-3, 4, (n, 64)).bfloat16() for n in (ROWS, 16 * STEPS))
