@@ -40,9 +40,10 @@ static void hoist(Operation *reader, function_ref<bool(Value)> reads,
                   Operation *limit) {
   SmallVector<Operation *> ops;
   for (Operation *op = limit; op != reader; op = op->getNextNode()) {
-    if (isa<LoopLikeOpInterface>(op))
+    auto wait = dyn_cast<sched::WaitOp>(op);
+    if (isa<LoopLikeOpInterface>(op) || (wait && lowering::isOfALaterLap(wait)))
       return;
-    if (auto wait = dyn_cast<sched::WaitOp>(op); wait && reads(wait.getRing()))
+    if (wait && reads(wait.getRing()))
       ops.push_back(wait);
   }
   ops.push_back(reader);

@@ -143,7 +143,11 @@ SmallVector<Operation *> Trail::latePublication() {
   if (!isa_and_present<sched::FenceOp>(op))
     return {};
   SmallVector<Operation *> ops{op};
-  while (auto arrive = dyn_cast<sched::ArriveOp>(op = op->getNextNode())) {
+  for (op = op->getNextNode(); isa<sched::ArriveOp>(op) || isPure(op);
+       op = op->getNextNode()) {
+    auto arrive = dyn_cast<sched::ArriveOp>(op);
+    if (!arrive)
+      continue;
     // The copy of a whole tile should not be kept waiting.
     if (arrive.getRing() != ring->getResult(0) &&
         arrive.getRing().getType().getShape().size() > 1)

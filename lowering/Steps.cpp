@@ -64,9 +64,7 @@ bool lowering::isCheapScalar(Operation *op) {
          !isa<RankedTensorType>(op->getResult(0).getType());
 }
 
-/// Whether an earlier step of a loop that has been unrolled used the same ring.
-/// The copy that `wait` is for may then need any release of that step.
-static bool isOfALaterLap(sched::WaitOp wait) {
+bool lowering::isOfALaterLap(sched::WaitOp wait) {
   return llvm::count_if(wait.getRing().getUsers(), [&](Operation *user) {
            return isa<sched::AdvanceOp>(user) &&
                   user->getBlock() == wait->getBlock() &&

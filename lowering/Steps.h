@@ -47,6 +47,10 @@ llvm::SmallVector<mlir::Operation *> withProtocol(sched::DotOp dot);
 
 bool reads(sched::DotOp dot, mlir::Value ring);
 
+/// Whether an earlier step of a loop that has been unrolled used the same ring.
+/// The copy that `wait` is for may then need any release of that step.
+bool isOfALaterLap(sched::WaitOp wait);
+
 /// Moves `ops`, and the pure code that they need, to before `limit` in their
 /// block. If they need anything else from there on, nothing moves.
 void moveUp(llvm::ArrayRef<mlir::Operation *> ops, mlir::Operation *limit);

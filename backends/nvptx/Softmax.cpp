@@ -325,7 +325,6 @@ void Codegen::emit(tile::SoftmaxStepOp op) {
     // The assembler would start the wait as early as it can. It cannot pass
     // this store, which never happens.
     for (Register total : totals)
-
       thread.effect("@$0 st.volatile.shared.f32 [$1], $2;",
                     {never(), sharedBase, total});
     for (mlir::Operation *late : std::exchange(postponed, {}))
