@@ -1,10 +1,14 @@
 #include "lowering/Gaps.h"
 
+#include "lowering/Intervals.h"
+
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace attile;
+using lowering::onlyRearranges;
+using lowering::sidesOf;
 
 namespace {
 
@@ -37,21 +41,6 @@ private:
 };
 
 } // namespace
-
-static bool onlyRearranges(Operation *op) {
-  return isa<tile::SplatOp, tile::BroadcastOp, tile::ReshapeOp,
-             tile::TransposeOp, tile::ExtractOp>(op);
-}
-
-/// The operands of a signed inequality: the smaller, and then the larger.
-static std::optional<std::pair<Value, Value>> sidesOf(arith::CmpIOp op) {
-  using enum arith::CmpIPredicate;
-  if (llvm::is_contained({slt, sle}, op.getPredicate()))
-    return {{op.getLhs(), op.getRhs()}};
-  if (llvm::is_contained({sgt, sge}, op.getPredicate()))
-    return {{op.getRhs(), op.getLhs()}};
-  return std::nullopt;
-}
 
 Course Courses::of(Value value) {
   if (loop.isDefinedOutsideOfLoop(value))

@@ -14,8 +14,8 @@
 
 namespace attile::lowering {
 
-/// It is also true of a mask that needs anything from inside `loop` that
-/// Intervals.h could not work out before it.
+/// A mask also counts as having gaps if it needs anything from inside `loop`
+/// that Intervals.h could not work out before it.
 bool mayHaveGaps(mlir::Value keep, mlir::scf::ForOp loop);
 
 } // namespace attile::lowering

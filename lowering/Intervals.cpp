@@ -23,6 +23,20 @@ static Interval point(Value scalar) {
           widthOf((widened ? widened.getIn() : scalar).getType())};
 }
 
+bool lowering::onlyRearranges(Operation *op) {
+  return isa<tile::SplatOp, tile::BroadcastOp, tile::ReshapeOp,
+             tile::TransposeOp, tile::ExtractOp>(op);
+}
+
+std::optional<std::pair<Value, Value>> lowering::sidesOf(arith::CmpIOp op) {
+  using enum arith::CmpIPredicate;
+  if (llvm::is_contained({slt, sle}, op.getPredicate()))
+    return {{op.getLhs(), op.getRhs()}};
+  if (llvm::is_contained({sgt, sge}, op.getPredicate()))
+    return {{op.getRhs(), op.getLhs()}};
+  return std::nullopt;
+}
+
 bool lowering::isRepeatable(tile::LoadOp load, scf::ForOp loop) {
   return load->getParentOp() == loop && load.getBox().empty() &&
          isa<BlockArgument>(load.getView()) && !tile::isWritten(load.getView());
@@ -81,8 +95,7 @@ Interval Intervals::evaluate(Value value) {
   if (SplatElementsAttr uniform; matchPattern(value, m_Constant(&uniform)))
     return point(
         arith::ConstantOp::create(emit, uniform.getSplatValue<TypedAttr>()));
-  if (isa<tile::SplatOp, tile::BroadcastOp, tile::ReshapeOp, tile::TransposeOp,
-          tile::ExtractOp>(op))
+  if (onlyRearranges(op))
     return of(op->getOperand(0));
   if (auto bounded = dyn_cast<tile::BoundedOp>(op)) {
     Interval low = of(bounded.getLow()), high = of(bounded.getHigh());

@@ -23,6 +23,13 @@ struct Interval {
   bool isPoint() const { return low == high; }
 };
 
+/// Whether every element of its result is one of its operand's.
+bool onlyRearranges(mlir::Operation *op);
+
+/// The operands of a signed inequality: the smaller, and then the larger.
+std::optional<std::pair<mlir::Value, mlir::Value>>
+sidesOf(mlir::arith::CmpIOp op);
+
 /// Whether every iteration loads this scalar, and would find the same before
 /// the loop.
 bool isRepeatable(tile::LoadOp load, mlir::scf::ForOp loop);

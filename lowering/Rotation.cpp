@@ -28,20 +28,15 @@ std::optional<Rotation> Rotation::of(scf::ForOp loop) {
   Rotation parts;
   parts.loop = loop;
   parts.sequence = *steps;
-  SmallVector<sched::DotOp> dots;
+  auto dots = llvm::to_vector(steps->block()->getOps<sched::DotOp>());
   WalkResult walk = loop.walk([&](Operation *op) {
-    if (auto dot = dyn_cast<sched::DotOp>(op))
-      dots.push_back(dot);
     auto wait = dyn_cast<sched::WaitOp>(op);
     bool waitsForGroups =
         isa<sched::MeetOp>(op) ||
         (wait && !sched::isSupplied(sched::ringOf(wait.getRing())));
-    return waitsForGroups ||
-                   (isa<sched::DotOp>(op) && op->getBlock() != steps->block())
-               ? WalkResult::interrupt()
-               : WalkResult::advance();
+    return waitsForGroups ? WalkResult::interrupt() : WalkResult::advance();
   });
-  if (walk.wasInterrupted() || dots.size() < 2)
+  if (walk.wasInterrupted() || dots.size() < 2 || steps->hasNestedDots())
     return std::nullopt;
   parts.firstDot = dots.front();
   parts.lastDot = dots.back();

@@ -95,6 +95,9 @@ static void visitLiveSteps(scf::ForOp loop, const Steps &steps) {
     return llvm::to_vector(
         llvm::concat<Value>(Values{first}, Values(variables)));
   };
+  auto isSet = [&](Value bits) {
+    return emit.compare(Emitter::Predicate::ne, bits, 0);
+  };
   auto batch = [&](ValueRange outer) {
     Value first = outer.front();
     Value count = emit.binary<arith::MinUIOp>(
@@ -102,6 +105,10 @@ static void visitLiveSteps(scf::ForOp loop, const Steps &steps) {
     Values words =
         poll(emit, loop, steps, questions.getArrayRef(), first,
              emit.createOrFold<arith::TruncIOp>(emit.getI32Type(), count));
+    DenseMap<Value, Value> answers;
+    for (auto [question, word] :
+         llvm::zip_equal(questions, llvm::drop_begin(words)))
+      answers[question] = word;
     auto step = [&](ValueRange inner) {
       Value left = inner.front();
       Value later = emit.both(left, emit.sub(left, 1));
@@ -113,14 +120,10 @@ static void visitLiveSteps(scf::ForOp loop, const Steps &steps) {
           inner.drop_front());
       for (Operation &op : steps.block()->without_terminator()) {
         auto branch = dyn_cast<scf::IfOp>(op);
-        if (branch)
-          for (auto [question, word] :
-               llvm::zip_equal(questions, llvm::drop_begin(words)))
-            if (question == branch.getCondition())
-              values.map(question,
-                         emit.compare(Emitter::Predicate::ne,
-                                      emit.both(word, emit.differ(left, later)),
-                                      0));
+        if (Value word =
+                branch ? answers.lookup(branch.getCondition()) : Value())
+          values.map(branch.getCondition(),
+                     isSet(emit.both(word, emit.differ(left, later))));
         emit.clone(op, values);
       }
       Values next = stateOf(later, steps.results());
@@ -130,10 +133,7 @@ static void visitLiveSteps(scf::ForOp loop, const Steps &steps) {
     };
     Values last = emit.loop(
         stateOf(words.front(), outer.drop_front()),
-        [&](Values &inner) {
-          return emit.compare(Emitter::Predicate::ne, inner.front(), 0);
-        },
-        step);
+        [&](Values &inner) { return isSet(inner.front()); }, step);
     last.front() = emit.add(first, count);
     return last;
   };

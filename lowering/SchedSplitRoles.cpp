@@ -157,7 +157,6 @@ void Splitter::findHeader() {
 
 /// Each role works out for itself the slow values that a slot has no room for.
 void Splitter::fitRecords(int64_t count, int64_t sharedBytes) {
-
   int64_t room = sharedBytes - layOut(grid->getParentOfType<tile::LaunchOp>());
   size_t fields = llvm::alignDown(std::max(room, ReservedBytes) / count -
                                       2 * sched::BarrierBytes,

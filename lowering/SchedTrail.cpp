@@ -67,11 +67,7 @@ std::optional<Trail> Trail::of(scf::ForOp loop) {
   if (!steps || loop->getParentOfType<sched::RoleOp>().getGroups() < 2)
     return std::nullopt;
   auto dots = llvm::to_vector(steps->block()->getOps<sched::DotOp>());
-  WalkResult nested = loop.walk([&](sched::DotOp dot) {
-    return dot->getBlock() == steps->block() ? WalkResult::advance()
-                                             : WalkResult::interrupt();
-  });
-  if (dots.size() < 2 || dots.back().getAcc() || nested.wasInterrupted())
+  if (dots.size() < 2 || dots.back().getAcc() || steps->hasNestedDots())
     return std::nullopt;
   Trail trail;
   trail.loop = loop;

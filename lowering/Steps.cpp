@@ -126,6 +126,12 @@ std::optional<Steps> Steps::of(scf::ForOp loop) {
                                                       : std::nullopt;
 }
 
+bool Steps::hasNestedDots() const {
+  return llvm::any_of(*work, [](Operation &op) {
+    return op.getNumRegions() && contains<sched::DotOp>(&op);
+  });
+}
+
 Value Steps::isLive(Emitter &emit, Value counter) const {
   IRMapping values;
   values.map(loop.getInductionVar(), counter);

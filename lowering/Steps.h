@@ -65,6 +65,8 @@ public:
 
   /// The work of one step.
   mlir::Block *block() const { return work; }
+  /// Whether a step has a dot inside control flow.
+  bool hasNestedDots() const;
   /// What a step gives the loop to carry.
   const Values &results() const { return carried; }
 

@@ -1,5 +1,7 @@
 #include "lowering/Team.h"
 
+#include "lowering/Steps.h"
+
 using namespace mlir;
 using namespace attile;
 using namespace attile::lowering;
@@ -73,9 +75,7 @@ Team Team::choose(tile::GridOp grid) {
   // One band is split by columns if its sums would crowd one group's registers.
   // Each group must then do the whole of a softmax step, so that takes more.
   constexpr int64_t CrowdedColumns = 320;
-  bool hasSoftmax =
-      grid.walk([](tile::SoftmaxStepOp) { return WalkResult::interrupt(); })
-          .wasInterrupted();
+  bool hasSoftmax = contains<tile::SoftmaxStepOp>(grid);
   if (bands == 1)
     return {columns > BandColumns ||
                     (!hasSoftmax && allColumns >= CrowdedColumns)

@@ -1,6 +1,7 @@
 // Finds how the work of a grid point changes with the point, so that blocks can
 // start at the heavy end. It is only a hint: a wrong trend costs time.
 
+#include "lowering/Intervals.h"
 #include "lowering/Passes.h"
 #include "lowering/Skips.h"
 
@@ -65,14 +66,11 @@ private:
           return difference(sub.getLhs(), sub.getRhs());
         })
         .Case([&](arith::CmpIOp comparison) -> unsigned {
-          using enum arith::CmpIPredicate;
           // Equality makes the work uneven, and favours neither end.
           unsigned trend =
               joint & (Rises | Falls) ? OtherIndex | (joint & Counter) : joint;
-          if (llvm::is_contained({slt, sle}, comparison.getPredicate()))
-            trend = difference(comparison.getRhs(), comparison.getLhs());
-          if (llvm::is_contained({sgt, sge}, comparison.getPredicate()))
-            trend = difference(comparison.getLhs(), comparison.getRhs());
+          if (auto sides = lowering::sidesOf(comparison))
+            trend = difference(sides->second, sides->first);
           // One that is the same all through a loop cuts off only an edge.
           if (!(joint & Counter) && isa<RankedTensorType>(value.getType()))
             return trend == Falls ? AtStart : 0;

@@ -172,7 +172,6 @@ private:
   void forEachBox(tile::AccessOpInterface copy, size_t mapNumber,
                   sched::RingType ring, Register shared, Register firstRow,
                   int64_t rows, BoxCopy act);
-
   void startCopy(sched::CopyInOp op);
   void emit(sched::CopyInOp op);
   void emit(sched::CopyOutOp op);
